@@ -15,7 +15,7 @@ GHEX_BIN := $(GHEX_VENV)/bin
 
 # icon4py needs Python 3.12, and a GHEX of its own.
 PYTHON312 ?= python3.12
-ICON4PY_VENV ?= $(CACHE)/haloperf-icon4py/$(firstword $(shell cksum icon4py_tests/requirements.txt))
+ICON4PY_VENV ?= $(CACHE)/haloperf-icon4py/$(firstword $(shell cksum mpi_tests/icon4py/requirements.txt))
 ICON4PY_BIN := $(ICON4PY_VENV)/bin
 KEEP_STENCILS := GT4PY_BUILD_CACHE_LIFETIME=persistent GT4PY_BUILD_CACHE_DIR=$(ICON4PY_VENV)
 
@@ -58,17 +58,17 @@ test-ghex: $(GHEX_VENV)/.built
 
 $(ICON4PY_VENV)/.built: pyproject.toml
 	test -x $(ICON4PY_BIN)/python || $(PYTHON312) -m venv $(ICON4PY_VENV)
-	$(ICON4PY_BIN)/python -m pip install --quiet --constraint icon4py_tests/requirements.txt '.[mpich]'
+	$(ICON4PY_BIN)/python -m pip install --quiet --constraint mpi_tests/icon4py/requirements.txt '.[mpich]'
 	$(ICON4PY_BIN)/python -m pip uninstall --quiet --yes haloperf
-	PATH=$(ICON4PY_BIN):$$PATH $(ICON4PY_BIN)/python -m pip install --quiet --no-cache-dir -r icon4py_tests/requirements.txt
+	PATH=$(ICON4PY_BIN):$$PATH $(ICON4PY_BIN)/python -m pip install --quiet --no-cache-dir -r mpi_tests/icon4py/requirements.txt
 	touch $@
 
 # The first test compiles the stencils.
 test-icon4py: $(ICON4PY_VENV)/.built
-	PATH=$(ICON4PY_BIN):$$PATH $(KEEP_STENCILS) HALOPERF_TEST_TIMEOUT=900 $(ICON4PY_BIN)/python -m pytest icon4py_tests --timeout 1000
+	PATH=$(ICON4PY_BIN):$$PATH $(KEEP_STENCILS) HALOPERF_TEST_TIMEOUT=900 $(ICON4PY_BIN)/python -m pytest mpi_tests/icon4py --timeout 1000
 
 test-wheel: setup
-	$(BIN)/python -m pytest wheel_tests
+	$(BIN)/python -m pytest tests/wheel
 
 $(VENV)/openmpi/.installed: $(VENV)/.installed
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
@@ -77,8 +77,8 @@ $(VENV)/openmpi/.installed: $(VENV)/.installed
 
 # Needs root. In a network namespace of its own, Slurm can reach nothing and nothing can reach it.
 test-slurm: $(VENV)/openmpi/.installed
-	unshare --net $(BIN)/python -m pytest slurm_tests
-	unshare --net $(<D)/bin/python -m pytest slurm_tests
+	unshare --net $(BIN)/python -m pytest mpi_tests/slurm
+	unshare --net $(<D)/bin/python -m pytest mpi_tests/slurm
 
 lint: setup
 	$(INSTALL) --editable '.[lint]'
@@ -93,12 +93,12 @@ $(VENV)/nvrtc/.installed: $(VENV)/.installed
 	touch $@
 
 test-cuda: $(VENV)/nvrtc/.installed
-	PYTHONPATH=$(<D) LD_LIBRARY_PATH=$(abspath $(<D))/nvidia/cuda_nvrtc/lib $(BIN)/python -m pytest cuda_tests -q
+	PYTHONPATH=$(<D) LD_LIBRARY_PATH=$(abspath $(<D))/nvidia/cuda_nvrtc/lib $(BIN)/python -m pytest tests/cuda -q
 
 CUDA ?= 12
 test-gpu: setup
 	$(BIN)/python -c 'import cupy' 2>/dev/null || $(INSTALL) 'cupy-cuda$(CUDA)x[ctk]'
-	$(BIN)/python -m pytest gpu_tests
+	$(BIN)/python -m pytest tests/gpu
 
 benchmarks: $(GHEX_VENV)/.built $(if $(filter fidelity,$(or $(NAMES),fidelity)),$(ICON4PY_VENV)/.built)
-	ICON4PY_PYTHON=$(ICON4PY_BIN)/python $(KEEP_STENCILS) $(GHEX_BIN)/python -m benchmarks $(NAMES)
+	ICON4PY_PYTHON=$(ICON4PY_BIN)/python $(KEEP_STENCILS) $(GHEX_BIN)/python -m analysis.benchmarks $(NAMES)

@@ -25,6 +25,6 @@ def samples():
 def pytest_runtest_makereport(item):
     """Fail what was meant to run on ranks, a compiler or a GPU and was skipped: that must not look green."""
     report = yield
-    if report.skipped and item.path.parent.name != "tests" and "samples" not in item.fixturenames:
+    if report.skipped and "mpi_tests" in item.path.parts and "samples" not in item.fixturenames:
         report.outcome, report.longrepr = "failed", f"A skip counts as a failure here: {report.longrepr[2]}"
     return report

@@ -3,7 +3,7 @@
 The public interfaces are the command line, its JSON, the stored formats, the names below and `haloperf.plots`.
 """
 
-from haloperf.api.analysis import compare, explain, read_samples, read_timers
+from haloperf.api import compare, explain, read_samples, read_timers
 from haloperf.errors import HaloperfError
 from haloperf.recording.public import (
     mark_step,

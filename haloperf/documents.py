@@ -1,9 +1,11 @@
-"""Reading users' TOML files, and writing small files whole."""
+"""Reading users' TOML files, spelling JSON, and writing small files whole."""
 
 import os
 import tomllib
 from pathlib import Path
 from typing import Any, Final
+
+import msgspec
 
 from haloperf.errors import HaloperfError, InputError
 
@@ -30,6 +32,16 @@ def parse_toml(text: str, source: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source} is not valid TOML: {error}.") from error
+
+
+def as_builtins(value: object) -> dict[str, Any]:
+    """Turn a record into what its JSON reads as."""
+    return msgspec.json.decode(msgspec.json.encode(value), type=dict[str, Any])
+
+
+def as_json(value: object) -> str:
+    """Spell records as indented JSON."""
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

@@ -2,10 +2,10 @@
 
 from matplotlib.axes import Axes
 
-from haloperf.api import analysis, answers
-from haloperf.api.analysis import StrPath
+from haloperf import api, dispatch
+from haloperf.api import StrPath
 from haloperf.errors import InputError
-from haloperf.reporting import gathering, subject
+from haloperf.report.html import contents, section
 
 __all__ = [
     "effects",
@@ -89,8 +89,8 @@ def programs(ax: Axes, *paths: StrPath) -> None:
     _draw("programs", ax, paths)
 
 
-def _draw(name: subject.Name, ax: Axes, paths: tuple[StrPath, ...]) -> None:
-    subjects, reasons = gathering.subjects(analysis.as_paths(paths), answers.LogOptions())
+def _draw(name: section.Name, ax: Axes, paths: tuple[StrPath, ...]) -> None:
+    subjects, reasons = contents.subjects(api.as_paths(paths), dispatch.LogOptions())
     others: dict[str, None] = {}
     for plot in (plot for one in subjects for plot in one.plots()):
         if isinstance(plot, str):

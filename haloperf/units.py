@@ -1,4 +1,4 @@
-"""Quantities as people read and write them."""
+"""Quantities and text as people read and write them."""
 
 import re
 from collections.abc import Mapping
@@ -47,6 +47,11 @@ def format_bytes(size_bytes: float) -> str:
 def counted(count: int, noun: str) -> str:
     """Spell a count with its noun, such as '1 rank' or '1,024 ranks'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Keep text from a file from moving the cursor or starting a line of its own."""
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _three_digits(value: float) -> str:

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from haloperf.devices import base, selection
-from haloperf.exchange import check, halo, shared, wire
-from haloperf.grid import generated, halos, interior, mesh, partition
 from haloperf.replay import driver
+from haloperf.replay.exchange import check, halo, shared, wire
 from haloperf.results import faults
+from haloperf.workload.grid import generated, halos, interior, mesh, partition
 from tests.support import building
 
 pytestmark = pytest.mark.mpi

@@ -84,7 +84,7 @@ def test_overlap_hides_an_injected_latency(run):
 def test_a_slow_library_and_the_collector_are_found_without_being_told(run):
     slow = """
 import gc, time
-from haloperf.exchange.requests import PersistentTransfer as Transfer
+from haloperf.replay.exchange.requests import PersistentTransfer as Transfer
 from haloperf.devices.emulated import EmulatedDevice as Device
 wait = Transfer.wait
 Transfer.wait = lambda self: (wait(self), time.sleep(0.02))

@@ -64,7 +64,7 @@ def test_public_grids_run_and_give_the_same_results_on_three_ranks(tmp_path, sam
 def test_gpu_pointers_reach_mpi_only_if_it_supports_them(tmp_path):
     arguments = *SMALL, "--gpu-buffers", "device"
     assert_fails_once(haloperf(*arguments, ranks=2, standin=True, cwd=tmp_path), 2, "does not report CUDA support")
-    aware = "from haloperf.exchange import gpu_aware\ngpu_aware.require_gpu_aware_mpi = lambda: None"
+    aware = "from haloperf.system import gpu_aware\ngpu_aware.require_gpu_aware_mpi = lambda: None"
     description = stored_run(tmp_path, *arguments, ranks=2, standin=True, patch=aware)
     assert (description["settings"]["device"], description["halos_checked"]) == ("cuda", True)
 
@@ -72,7 +72,7 @@ def test_gpu_pointers_reach_mpi_only_if_it_supports_them(tmp_path):
 def test_a_missing_sync_fails_the_run_and_stores_nothing(tmp_path):
     no_sync = """
 import os
-from haloperf.exchange import check
+from haloperf.replay.exchange import check
 real = check.wrong_halo
 def unsynchronised(*arguments):
     os.environ["STANDIN_SKIP_STREAM_SYNC"] = "1" if arguments[-1] else ""

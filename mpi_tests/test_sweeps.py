@@ -22,7 +22,7 @@ if what == "hang":
     os.fork() or os.setsid()
     time.sleep(1000)
 if what == "corrupt":
-    from haloperf.exchange import requests
+    from haloperf.replay.exchange import requests
     requests.PersistentTransfer.post = requests.PersistentTransfer.wait = lambda self: None
 """
 

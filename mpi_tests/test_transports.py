@@ -10,7 +10,7 @@ from tests.support import launching
 from tests.support.launching import SMALL, assert_fails_once, haloperf, stored_run
 
 CPU = (*SMALL, "--device", "cpu")
-AWARE = "from haloperf.exchange import gpu_aware\ngpu_aware.obstacle = lambda: None"
+AWARE = "from haloperf.system import gpu_aware\ngpu_aware.obstacle = lambda: None"
 
 
 def test_several_transports_are_interleaved_and_ranked(tmp_path):

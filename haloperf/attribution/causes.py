@@ -4,8 +4,8 @@ from typing import Final, Literal, TypeAlias
 
 import numpy as np
 
-from haloperf.attribution import changes, statistics, timeline
-from haloperf.results import samples
+from haloperf.results import samples, statistics
+from haloperf.simulation import schedule, what_if
 
 Cause: TypeAlias = Literal["compute", "imbalance", "python", "communication", "unexplained"]
 Causes: TypeAlias = dict[Cause, statistics.Estimate | None]
@@ -19,16 +19,16 @@ NAMES: Final[dict[Cause, str]] = {
 }
 
 
-def device_s(part: timeline.Timeline) -> samples.Times:
+def device_s(part: schedule.Timeline) -> samples.Times:
     """Return the device's time in programs and reductions, with the axes (step, rank)."""
     return part.total_s([op.device_s for op in part.ops if op.action == "launch" and not op.communicates])
 
 
-def ladder(part: timeline.Timeline) -> samples.Times:
+def ladder(part: schedule.Timeline) -> samples.Times:
     """Return each step's time as one kind of cost after the other is added, with the axes (step, 4)."""
-    free = part.changed(changes.free_exchange)
+    free = part.changed(what_if.free_exchange)
     return np.stack(
-        [device_s(part).mean(axis=1), *(t.step_s() for t in (free.changed(changes.free_host), free, part))], 1
+        [device_s(part).mean(axis=1), *(t.step_s() for t in (free.changed(what_if.free_host), free, part))], 1
     )
 
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from haloperf import documents, units
 from haloperf.cli import logs, output, values
 from haloperf.errors import InputError
-from haloperf.render import columns, figures
+from haloperf.report.text import columns, numbers
 from haloperf.workload import format
 
 if TYPE_CHECKING:
-    from haloperf.calibration import calibrating
+    from haloperf.prediction.calibration import from_logs
 
 SUMMARY = "turn your own timers into a workload, and say how far its replay is from them"
 EXAMPLE = "haloperf calibrate job.log gt4py_metrics.json --out mine.toml"
@@ -35,21 +35,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     """Write the workload, and print its distances."""
-    from haloperf.api import answers
+    from haloperf import dispatch
 
     if options.out.exists():
         raise InputError(f"{options.out} exists. Choose another --out.")
-    found = answers.calibrate(options.paths, logs.chosen(options), options.cells, options.levels)
+    found = dispatch.calibrate(options.paths, logs.chosen(options), options.cells, options.levels)
     documents.write_whole(options.out, found.toml)
     output.warn(found.warnings)
     output.show(options, found, lambda: _lines(found))
     _log.info("to replay it: mpiexec -n 2 python -m haloperf --workload %s", shlex.quote(str(options.out)))
 
 
-def _lines(found: "calibrating.Calibration") -> list[str]:
+def _lines(found: "from_logs.Calibration") -> list[str]:
     rows = [["Per call" + ", without exchanges" * (not found.whole_steps), "measured", "replayed", "distance"]]
     for one in found.distances:
         times = (units.format_duration(s / one.calls_per_step) for s in (one.measured_s, one.replayed_s))
-        rows.append([f"  {columns.shortened(one.timer, 60)}", *times, figures.percent(one.error, signed=True)])
+        rows.append([f"  {columns.shortened(one.timer, 60)}", *times, numbers.percent(one.error, signed=True)])
     parts = columns.provenance(found.measured, found.modelled), columns.aligned(rows, "<>>>", "")
     return columns.joined([*parts, columns.paragraph(" ".join(found.notes))])

@@ -5,11 +5,11 @@ import logging
 from pathlib import Path
 
 from haloperf import units
-from haloperf.attribution import comparison
+from haloperf.attribution.runs import comparison
 from haloperf.cli import logs, output, values
 from haloperf.errors import InputError
-from haloperf.render import comparison as text
-from haloperf.render import logs as log_text
+from haloperf.report.text import comparison as text
+from haloperf.report.text import logs as log_text
 
 SUMMARY = "split the difference between two runs or logs into its causes"
 EXAMPLE = "haloperf compare runs/before runs/after --fail-above 5%"
@@ -33,9 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     """Print the comparison, and return 1 for a regression."""
-    from haloperf.api import answers
+    from haloperf import dispatch
 
-    compared = answers.compare(options.baseline, options.candidate, logs.chosen(options))
+    compared = dispatch.compare(options.baseline, options.candidate, logs.chosen(options))
     output.warn(compared.warnings)
     if not isinstance(compared, comparison.Comparison):
         if options.fail_above is not None and compared.ratio is None:

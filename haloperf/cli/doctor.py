@@ -5,13 +5,14 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from haloperf import documents
 from haloperf.cli import output, values
 from haloperf.errors import InputError
-from haloperf.render import columns, exports
-from haloperf.replay import launcher
+from haloperf.report.text import columns
+from haloperf.system import launcher
 
 if TYPE_CHECKING:
-    from haloperf.experiments.findings import Finding
+    from haloperf.experiments.doctor.verdicts import Finding
 
 SUMMARY = "check MPI, the launcher, binding, GPUs and GHEX, alone or under a launcher"
 EXAMPLE = "srun -n 4 python -m haloperf doctor"
@@ -32,18 +33,18 @@ def execute(options: argparse.Namespace) -> int:
         if speaks and options.format == "text":
             print(*columns.paragraph(finding.text, f"{finding.status:9}{finding.topic:15}"), sep="\n", flush=True)
     if speaks and options.format == "json":
-        print(exports.as_json({"findings": found}))
+        print(documents.as_json({"findings": found}))
     return int(speaks and any(finding.status == "problem" for finding in found))
 
 
 def _findings(options: argparse.Namespace) -> "Iterator[Finding]":
-    from haloperf.experiments import findings
+    from haloperf.experiments.doctor import verdicts
 
     try:
         launcher.load_mpi(None)
     except InputError as error:
-        yield findings.Finding(topic="MPI library", status="problem", text=str(error))
+        yield verdicts.Finding(topic="MPI library", status="problem", text=str(error))
         return
-    from haloperf.experiments import doctor
+    from haloperf.experiments.doctor import checks
 
-    yield from doctor.on_ranks() if launcher.is_task() else doctor.alone(options.launcher)
+    yield from checks.on_ranks() if launcher.is_task() else checks.alone(options.launcher)

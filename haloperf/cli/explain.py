@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
-from haloperf.attribution import conclusion, explanation
+from haloperf.attribution.runs import explanation
+from haloperf.attribution.sweeps import explanation as sweep_explanation
 from haloperf.cli import logs, output
-from haloperf.render import header, verdict
-from haloperf.render import logs as log_text
-from haloperf.render import sweep as sweep_text
+from haloperf.report.text import header, verdict
+from haloperf.report.text import logs as log_text
+from haloperf.report.text import sweep as sweep_text
 from haloperf.results import reading
 
 SUMMARY = "split the step of a run or a log into compute, imbalance, Python and communication, and rank the remedies"
@@ -24,12 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     """Print the explanation."""
-    from haloperf.api import answers
+    from haloperf import dispatch
 
-    found = answers.explain(options.paths, logs.chosen(options))
+    found = dispatch.explain(options.paths, logs.chosen(options))
 
     def as_text() -> list[str]:
-        if isinstance(found, conclusion.Conclusion):
+        if isinstance(found, sweep_explanation.Conclusion):
             return sweep_text.lines(found)
         if not isinstance(found, explanation.Explanation):
             return log_text.explained(found)
@@ -37,5 +38,5 @@ def execute(options: argparse.Namespace) -> None:
         fullest = next(one for one in descriptions if found.mode in one.settings.modes)
         return [*header.header(fullest), "", *verdict.verdict(found, detailed=True)]
 
-    output.warn(() if isinstance(found, conclusion.Conclusion) else found.warnings)  # A sweep's are in its text.
+    output.warn(() if isinstance(found, sweep_explanation.Conclusion) else found.warnings)  # A sweep's are in its text.
     output.show(options, found, as_text)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from haloperf.cli import values
 
 if TYPE_CHECKING:
-    from haloperf.api import answers
+    from haloperf import dispatch
 
 
 def add_arguments(parser: argparse.ArgumentParser, *, two_sides: bool = False) -> None:
@@ -37,9 +37,9 @@ def add_choices(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workload", type=values.name_or_path, metavar="NAME|FILE", help=meaning)
 
 
-def chosen(options: argparse.Namespace) -> "answers.LogOptions":
+def chosen(options: argparse.Namespace) -> "dispatch.LogOptions":
     """Collect them."""
-    from haloperf.api import answers
+    from haloperf import dispatch
 
-    names = {field.name for field in dataclasses.fields(answers.LogOptions)}
-    return answers.LogOptions(**{name: value for name, value in vars(options).items() if name in names})
+    names = {field.name for field in dataclasses.fields(dispatch.LogOptions)}
+    return dispatch.LogOptions(**{name: value for name, value in vars(options).items() if name in names})

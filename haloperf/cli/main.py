@@ -11,7 +11,7 @@ from typing import NoReturn
 from haloperf import version
 from haloperf.cli import calibrate, compare, doctor, explain, predict, report, run, sweep, table, workload
 from haloperf.errors import HaloperfError, SharedError
-from haloperf.replay import launcher
+from haloperf.system import launcher
 
 _COMMANDS = {
     "run": run,

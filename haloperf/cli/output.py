@@ -4,7 +4,7 @@ import argparse
 import logging
 from collections.abc import Callable, Iterable
 
-from haloperf.render import columns, exports
+from haloperf import documents, units
 from haloperf.results import run
 
 _log = logging.getLogger(__name__)
@@ -18,9 +18,9 @@ def add_format(parser: argparse.ArgumentParser) -> None:
 def warn(caveats: Iterable[run.Caveat]) -> None:
     """Send warnings to stderr."""
     for caveat in caveats:
-        _log.warning("%s", columns.printable(caveat.message))
+        _log.warning("%s", units.printable(caveat.message))
 
 
 def show(options: argparse.Namespace, result: object, as_text: Callable[[], Iterable[str]]) -> None:
     """Print in the chosen format."""
-    print(exports.as_json(result) if options.format == "json" else "\n".join(as_text()))
+    print(documents.as_json(result) if options.format == "json" else "\n".join(as_text()))

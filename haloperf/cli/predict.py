@@ -7,7 +7,7 @@ from haloperf import units
 from haloperf.cli import output, values
 from haloperf.errors import InputError
 from haloperf.prediction import predictor
-from haloperf.render import forecast
+from haloperf.report.text import forecast
 from haloperf.results import reading, run
 
 SUMMARY = "predict a stored run's step with planted faults or on other rank counts"

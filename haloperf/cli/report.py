@@ -4,8 +4,8 @@ import argparse
 import logging
 from pathlib import Path
 
+from haloperf import units
 from haloperf.cli import logs, values
-from haloperf.render import columns
 
 SUMMARY = "draw the plots of runs, sweeps and logs, and write them with report.html and trace.json"
 EXAMPLE = "haloperf report runs/before runs/after --out reports/change"
@@ -24,10 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     """Print the page's path."""
-    from haloperf.reporting import folder, gathering
+    from haloperf.report.html import contents, folder
 
     folder.require_own(options.out)
-    subjects, reasons = gathering.subjects(options.paths, logs.chosen(options))
+    subjects, reasons = contents.subjects(options.paths, logs.chosen(options))
     for reason in folder.write(subjects, reasons, options.out, options.format):
-        _log.info("%s", columns.printable(reason))
+        _log.info("%s", units.printable(reason))
     print(options.out / folder.PAGE)

@@ -5,12 +5,12 @@ import logging
 import shlex
 import typing
 
-from haloperf.attribution import explanation
+from haloperf.attribution.runs import explanation
 from haloperf.cli import output, values
 from haloperf.errors import InputError
-from haloperf.render import columns, header, icon, verdict
-from haloperf.replay import launcher
-from haloperf.results import matching, reading, report, run
+from haloperf.report.text import columns, header, icon, verdict
+from haloperf.results import compatibility, reading, run, timer_report
+from haloperf.system import launcher
 from haloperf.workload import format
 
 SUMMARY = "replay the step, store the samples, and print the timers and a verdict"
@@ -105,8 +105,8 @@ def _transports(text: str) -> str:
 
 
 def _print(stored: reading.StoredRun) -> None:
-    explained = explanation.explain(matching.by_mode([stored]))
+    explained = explanation.explain(compatibility.by_mode([stored]))
     output.warn(explained.warnings[len(stored.description.warnings) :])  # The others came before the timing.
-    timers = report.outline(report.reports_of(stored, [explained.mode])[0])
+    timers = timer_report.outline(timer_report.reports_of(stored, [explained.mode])[0])
     parts = header.header(stored.description), icon.captioned(timers), verdict.verdict(explained)
     print("\n".join(columns.joined(parts)))

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from haloperf import documents
-from haloperf.attribution import conclusion
+from haloperf.attribution.sweeps import explanation
 from haloperf.cli import output, values
 from haloperf.cli import run as run_command
 from haloperf.errors import InputError, SharedError
-from haloperf.render import sweep as text
-from haloperf.render import sweep_exports
-from haloperf.replay import launcher
+from haloperf.report.export import sweep_files
+from haloperf.report.text import sweep as text
 from haloperf.results import run, sweep
+from haloperf.system import launcher
 
 SUMMARY = "launch a run for each combination of ranks, options and variables, and say which settings matter"
 EXAMPLE = "haloperf sweep jobs/laptop.toml --out sweeps/laptop"
@@ -41,7 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     """Return 1 if the sweep was interrupted, or no launch worked."""
-    from haloperf.experiments import batch, launching, planning, preflight, sweeping
+    from haloperf.experiments import launching
+    from haloperf.experiments.sweep import plan as planning
+    from haloperf.experiments.sweep import preflight, runner, slurm_script
 
     if not (options.out or options.dry_run):
         raise SharedError("sweep needs --out DIR. See 'haloperf sweep --help'.")
@@ -52,24 +54,24 @@ def execute(options: argparse.Namespace) -> int:
     output.warn(preflight.check(plan, _run_settings))
     stored = sweep.StoredSweep(options.out or Path("DIR"), plan)
     if options.dry_run:
-        print(*(sweeping.command_of(plan, launch).spelled() for launch in sweeping.in_order(stored)), sep="\n")
+        print(*(runner.command_of(plan, launch).spelled() for launch in runner.in_order(stored)), sep="\n")
         return 0
     if options.sbatch or options.submit:
-        script = batch.write_script(stored, toml, file.sbatch)
-        print(batch.submit(script) if options.submit else script)
+        script = slurm_script.write_script(stored, toml, file.sbatch)
+        print(slurm_script.submit(script) if options.submit else script)
         _log.info("once the job has run: haloperf explain %s", shlex.quote(str(stored.folder)))
         return 0
 
     def write_cases() -> None:
-        documents.write_whole(stored.folder / "cases.csv", sweep_exports.cases_as_csv(stored))
+        documents.write_whole(stored.folder / "cases.csv", sweep_files.cases_as_csv(stored))
 
     launching.require_launcher(plan.launcher)
-    with sweeping.claimed(stored):
-        finished = sweeping.work_through(stored, write_cases)
+    with runner.claimed(stored):
+        finished = runner.work_through(stored, write_cases)
         write_cases()
-        concluded = conclusion.conclude(stored)
+        concluded = explanation.conclude(stored)
         if concluded.scaling:
-            extrap = sweep_exports.scaling_for_extrap(stored, concluded.scaling)
+            extrap = sweep_files.scaling_for_extrap(stored, concluded.scaling)
             documents.write_whole(stored.folder / "extrap.jsonl", extrap)
     output.show(options, concluded, lambda: text.lines(concluded))
     return int(not finished or not any(case.step for case in concluded.cases))

@@ -7,11 +7,14 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from haloperf.attribution import explanation
-from haloperf.attribution.logs import split
+from haloperf import documents, units
+from haloperf.attribution.logs import explanation as log_explanation
+from haloperf.attribution.runs import explanation
 from haloperf.errors import InputError
-from haloperf.render import bencher, columns, exports, icon, logs
-from haloperf.results import matching, reading, report
+from haloperf.report.export import bencher
+from haloperf.report.export import tables as exports
+from haloperf.report.text import columns, icon, logs
+from haloperf.results import compatibility, reading, timer_report
 
 SUMMARY = "print every timer of runs or logs, one report per mode or table"
 EXAMPLE = "haloperf table runs/r2b6 --format csv"
@@ -36,27 +39,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     """Print the reports."""
-    from haloperf.api import answers
+    from haloperf import dispatch
 
     if options.format == "bencher":
-        reports = answers.main_tables(options.paths)
+        reports = dispatch.main_tables(options.paths)
     else:
-        reports = answers.reports(options.paths, warmup=options.warmup, host_clock=options.clock == "host")
+        reports = dispatch.reports(options.paths, warmup=options.warmup, host_clock=options.clock == "host")
     if (options.warmup or options.clock == "host") and (
         options.format == "bencher" or not any(r.mode for r in reports)
     ):
         raise InputError("--warmup and --clock are for the tables of runs.")
     for place, caveat in dict.fromkeys((one.place, caveat) for one in reports for caveat in one.warnings):
-        _log.warning("%s", columns.printable(f"{place}: {caveat.message}"))
+        _log.warning("%s", units.printable(f"{place}: {caveat.message}"))
     if options.format == "bencher":
-        print(exports.as_json(bencher.document(map(_benchmarks, reports))))
+        print(documents.as_json(bencher.document(map(_benchmarks, reports))))
     elif options.format == "json":
-        print(exports.as_json({"reports": reports}))
+        print(documents.as_json({"reports": reports}))
     else:
         print(exports.as_csv(exports.report_rows(reports)) if options.format == "csv" else "\n".join(_lines(reports)))
 
 
-def _lines(reports: Sequence[report.Report]) -> list[str]:
+def _lines(reports: Sequence[timer_report.Report]) -> list[str]:
     parts = []
     for source, alike in itertools.groupby(reports, lambda one: one.source):
         tables = list(alike)
@@ -68,14 +71,14 @@ def _lines(reports: Sequence[report.Report]) -> list[str]:
     return columns.joined(parts)
 
 
-def _benchmarks(timers: report.Report) -> bencher.Metrics:
+def _benchmarks(timers: timer_report.Report) -> bencher.Metrics:
     if not timers.mode:
         yield from bencher.of_timers(timers)
         with contextlib.suppress(InputError):  # Part of a report has timers, but no split.
-            yield from bencher.of_causes(split.of_timers(timers)) if timers.format != "GT4Py" else ()
+            yield from bencher.of_causes(log_explanation.of_timers(timers)) if timers.format != "GT4Py" else ()
         return
     stored = reading.open_run(Path(timers.source))
-    yield from bencher.of_causes(explanation.explain(matching.by_mode([stored])))
-    for one in report.reports_of(stored, stored.description.settings.modes):
+    yield from bencher.of_causes(explanation.explain(compatibility.by_mode([stored])))
+    for one in timer_report.reports_of(stored, stored.description.settings.modes):
         other = one.transport not in (None, stored.description.settings.transports[0])
         yield from bencher.of_timers(one, f"{one.mode}{f'-{one.transport}' * other}/")

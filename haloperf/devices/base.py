@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haloperf.devices import memory, messages, stencils
-from haloperf.grid import halos, mesh
-from haloperf.workload import local
+from haloperf.workload import per_rank
+from haloperf.workload.grid import halos, mesh
 
 Launch: TypeAlias = Callable[[], object]
 Values: TypeAlias = NDArray[np.float64]
@@ -33,20 +33,20 @@ def stretch(levels: int, factor: float) -> tuple[int, float]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class RankPlan:
     """One rank's step, with its fields placed. `stencils` is empty when kernels are timed."""
 
-    step: local.Step
+    step: per_rank.Step
     subdomain: halos.Subdomain
     layout: memory.Layout
     exchanged: Mapping[str, tuple[memory.Field, ...]]
     stencils: Mapping[int, stencils.Stencil]
     reduced: Mapping[int, memory.Field]
 
-    def work(self, position: int) -> local.Work:
+    def work(self, position: int) -> per_rank.Work:
         """Size the program or read-back at a position of the step."""
         operation = self.step.operations[position]
-        whole = local.work_of(operation, self.step, self.subdomain.level_ends)
+        whole = per_rank.work_of(operation, self.step, self.subdomain.level_ends)
         return whole.part(operation.part, self.subdomain.points[whole.dim].interior)
 
     def tables(self) -> list[mesh.TableName]:
@@ -55,16 +55,16 @@ class Plan:
 
 
 def make_plan(
-    step: local.Step,
+    step: per_rank.Step,
     subdomain: halos.Subdomain,
     *,
     with_stencils: bool,
     precision: str = "float64",
     fastest: str = "points",
-) -> Plan:
+) -> RankPlan:
     """Place all fields of a step. Stencils need the default precision and layout."""
     layout = memory.Layout(subdomain, precision, fastest)
-    plan = Plan(step, subdomain, layout, stencils.exchanged_fields(step, layout), {}, {})
+    plan = RankPlan(step, subdomain, layout, stencils.exchanged_fields(step, layout), {}, {})
     if not with_stencils:
         return plan
     # Bound as the step is written, so that overlap changes no value.

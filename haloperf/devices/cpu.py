@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from haloperf.devices import base, cpu_halos, cpu_kernels, cpu_passes, memory, messages
-from haloperf.grid import mesh
+from haloperf.workload.grid import mesh
 
 _CACHE_LINE_BYTES = 64
 
@@ -19,7 +19,7 @@ class CpuDevice:
     synchronous = True
     stream = None
 
-    def __init__(self, plan: base.Plan) -> None:
+    def __init__(self, plan: base.RankPlan) -> None:
         self._plan = plan
         self._workspace = cpu_passes.make_workspace(plan)
         unaligned = np.zeros(self._workspace.stop + _CACHE_LINE_BYTES, plan.layout.dtype)

@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from haloperf.devices import base, cpu_kernels, messages
-from haloperf.grid import mesh
+from haloperf.workload.grid import mesh
 
 THE_REST: Final = -1
 _SHORTEST_MEAN_RUN = 12  # Below it, a call of memcpy costs more than single values.

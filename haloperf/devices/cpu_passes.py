@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haloperf.devices import base, memory, simd, stencils
-from haloperf.grid import mesh
+from haloperf.workload.grid import mesh
 
 NO_ROW: Final = -1
 _STREAMS_PER_PASS = 5
@@ -35,7 +35,7 @@ class Workspace:
     indices: Mapping[mesh.TableName, mesh.Indices]  # The same tables, with the axes (neighbour, point).
 
 
-def make_workspace(plan: base.Plan) -> Workspace:
+def make_workspace(plan: base.RankPlan) -> Workspace:
     """Place the rows after the plan's fields."""
     # An odd number of vectors, so that the rows do not share cache sets.
     row_size = max((field.stride for field in plan.layout.fields.values()), default=0) + simd.LANES

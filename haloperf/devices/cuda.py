@@ -10,7 +10,7 @@ import cupyx
 import numpy as np
 
 from haloperf.devices import base, cuda_kernels, cuda_timing, memory, messages
-from haloperf.grid import mesh
+from haloperf.workload.grid import mesh
 
 
 class CudaDevice:
@@ -18,7 +18,7 @@ class CudaDevice:
 
     synchronous = False
 
-    def __init__(self, plan: base.Plan, *, staged: bool) -> None:
+    def __init__(self, plan: base.RankPlan, *, staged: bool) -> None:
         self._plan, self._staged = plan, staged
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.stream.use()

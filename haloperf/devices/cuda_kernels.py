@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from haloperf.devices import base, messages, stencils
-from haloperf.grid import mesh
+from haloperf.workload.grid import mesh
 
 SOURCE = (importlib.resources.files(__package__) / "kernels.cu").read_text("utf-8")
 
@@ -47,7 +47,7 @@ def _kernel(name: str, options: tuple[str, ...] = _OPTIONS) -> Any:
 class Stencils:
     """Holds the neighbour tables, one after the other, each with the axes (neighbour, point)."""
 
-    def __init__(self, plan: base.Plan, memory: Any) -> None:
+    def __init__(self, plan: base.RankPlan, memory: Any) -> None:
         self._memory = memory
         tables = {name: plan.subdomain.gather_table(name) for name in plan.tables()}
         offsets = np.cumsum([0, *(table.size for table in tables.values())]).tolist()

@@ -9,7 +9,7 @@ import numpy as np
 
 from haloperf.devices import base, memory, messages
 from haloperf.errors import HaloperfError
-from haloperf.grid import mesh
+from haloperf.workload.grid import mesh
 
 # Round figures for an A100 on PCIe 4. They are assumptions, and every output says so.
 PACK_LATENCY_S: Final = 5e-6
@@ -30,7 +30,7 @@ class EmulatedDevice:
     synchronous = False
     stream = None
 
-    def __init__(self, plan: base.Plan, *, staged: bool, clock: Callable[[], float] = time.perf_counter) -> None:
+    def __init__(self, plan: base.RankPlan, *, staged: bool, clock: Callable[[], float] = time.perf_counter) -> None:
         self._plan, self._staged, self._clock = plan, staged, clock
         self._ready_at = -np.inf
         self._times: list[float] = []

@@ -7,7 +7,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from haloperf.grid import halos, mesh
+from haloperf.workload.grid import halos, mesh
 
 FLOAT64_BYTES: Final = 8
 _ALIGNMENT = 32

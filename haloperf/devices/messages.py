@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from haloperf.devices import memory
-from haloperf.grid import halos
+from haloperf.workload.grid import halos
 
 
 class Messages:

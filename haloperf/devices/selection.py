@@ -54,7 +54,7 @@ def kernels_for(device: str, settings: run.Settings) -> str:
     return settings.kernels or ("stencil" if device != "emulated" and usual_fields else "timed")
 
 
-def create(name: str, plan: base.Plan, *, staged: bool) -> base.Device:
+def create(name: str, plan: base.RankPlan, *, staged: bool) -> base.Device:
     """Allocate a device's memory, and compile what can be compiled."""
     if name == "cuda":
         from haloperf.devices import cuda

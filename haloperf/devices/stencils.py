@@ -24,8 +24,8 @@ from collections.abc import Mapping
 from typing import Final
 
 from haloperf.devices import memory
-from haloperf.grid import halos, mesh
-from haloperf.workload import local
+from haloperf.workload import per_rank
+from haloperf.workload.grid import halos, mesh
 
 TABLE_WIDTHS: Final[Mapping[mesh.TableName, int]] = {
     "C2E": 3, "C2V": 3, "C2E2C": 3, "C2E2CO": 4,
@@ -38,7 +38,7 @@ TABLE_WIDTHS: Final[Mapping[mesh.TableName, int]] = {
 class Stencil:
     """One launch. The first `updates` outputs are read as well as written."""
 
-    work: local.Work
+    work: per_rank.Work
     reads: tuple[memory.Field, ...]
     gathers: Mapping[mesh.TableName, tuple[memory.Field, ...]]
     outputs: tuple[memory.Field, ...]
@@ -59,7 +59,7 @@ class Stencil:
         return per_point * (self.work.stop - self.work.first) * self.work.levels * memory.FLOAT64_BYTES
 
 
-def exchanged_fields(step: local.Step, layout: memory.Layout) -> dict[str, tuple[memory.Field, ...]]:
+def exchanged_fields(step: per_rank.Step, layout: memory.Layout) -> dict[str, tuple[memory.Field, ...]]:
     """Place the fields of each exchange."""
     return {
         name: tuple(layout.field(exchange.dim, field, step.field_levels(field)) for field in exchange.fields)
@@ -67,7 +67,7 @@ def exchanged_fields(step: local.Step, layout: memory.Layout) -> dict[str, tuple
     }
 
 
-def bind(step: local.Step, subdomain: halos.Subdomain, layout: memory.Layout) -> dict[int, Stencil]:
+def bind(step: per_rank.Step, subdomain: halos.Subdomain, layout: memory.Layout) -> dict[int, Stencil]:
     """Return the stencil of each program, by its position in the step as written."""
     exchanged = exchanged_fields(step, layout)
     products = _products(step, exchanged)
@@ -78,7 +78,7 @@ def bind(step: local.Step, subdomain: halos.Subdomain, layout: memory.Layout) ->
     for position, operation in enumerate(step.written):
         if operation.action == "program":
             program = step.workload.programs[operation.name]
-            work = local.work_of(operation, step, subdomain.level_ends)
+            work = per_rank.work_of(operation, step, subdomain.level_ends)
             count = program.fields.update + program.fields.write
             outputs = products[position][:count]
             current = [field for field in current if field not in outputs]
@@ -102,7 +102,7 @@ def bind(step: local.Step, subdomain: halos.Subdomain, layout: memory.Layout) ->
     return stencils
 
 
-def reduced_field(work: local.Work, step: local.Step, layout: memory.Layout) -> memory.Field:
+def reduced_field(work: per_rank.Work, step: per_rank.Step, layout: memory.Layout) -> memory.Field:
     """Place the field whose maximum a read-back takes."""
     return layout.field(work.dim, "scratch 0", step.levels)
 
@@ -111,7 +111,7 @@ def _take(fields: list[memory.Field], dim: mesh.Dim) -> memory.Field | None:
     return next((fields.pop(place) for place, field in enumerate(fields) if field.dim == dim), None)
 
 
-def _products(step: local.Step, exchanged: Mapping[str, tuple[memory.Field, ...]]) -> dict[int, list[memory.Field]]:
+def _products(step: per_rank.Step, exchanged: Mapping[str, tuple[memory.Field, ...]]) -> dict[int, list[memory.Field]]:
     """Find for each program the exchanged fields that it writes."""
     products = collections.defaultdict(list)
     last_program: dict[str, int] = {}
@@ -133,7 +133,7 @@ def _products(step: local.Step, exchanged: Mapping[str, tuple[memory.Field, ...]
 class _Constants:
     """Fields that nothing writes, handed out in rotation so that a cache seldom still holds one."""
 
-    def __init__(self, step: local.Step, layout: memory.Layout) -> None:
+    def __init__(self, step: per_rank.Step, layout: memory.Layout) -> None:
         self._step, self._layout = step, layout
         self._turn = collections.Counter[mesh.Dim]()
         self._size = collections.Counter[mesh.Dim]()

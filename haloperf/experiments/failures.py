@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from haloperf.render import columns
+from haloperf import units
 from haloperf.results import sweep
 
 _READ_BYTES = 1_000_000  # From each end.
@@ -35,7 +35,7 @@ def outcome(log: Path, exit_code: int | None, wall_s: float) -> sweep.Outcome:
     status: sweep.Status = "timeout" if exit_code is None or _STUCK.search(text) else "crashed"
     if re.search("haloperf: error: .*wrong halo", text):
         status = "wrong-halo"
-    lines = [columns.printable(line.rstrip())[:_TAIL_WIDTH] for line in text.splitlines() if line.strip()]
+    lines = [units.printable(line.rstrip())[:_TAIL_WIDTH] for line in text.splitlines() if line.strip()]
     return sweep.Outcome(
         status=status,
         exit_code=exit_code,
@@ -49,7 +49,7 @@ def explanation(text: str) -> str | None:
     """Return the meaning of a known error, or else haloperf's own message."""
     own = _OWN_ERROR.search(text)
     crash = "A rank crashed. With --gpu-buffers device, run 'haloperf doctor'." * ("Segmentation fault" in text)
-    return known(text) or (own and columns.printable(own[1])[:1000]) or crash or None
+    return known(text) or (own and units.printable(own[1])[:1000]) or crash or None
 
 
 def read_ends(log: Path) -> str:

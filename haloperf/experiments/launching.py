@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from haloperf.errors import InputError
-from haloperf.results import sweep, variables
+from haloperf.results import environment, sweep
 
 # Launchers put ranks into sessions of their own, so only an inherited variable finds them all.
 _MARKER = "HALOPERF_LAUNCH"
@@ -60,7 +60,7 @@ def command(
 ) -> Command:
     """Return the launch of a program on some ranks. `python` is this one, as its environment may not be active."""
     path = find_launcher(launcher) or launcher
-    env = setting.env | ({variables.RECORD: ",".join(setting.env)} if setting.env else {}) | dict(unrecorded or {})
+    env = setting.env | ({environment.RECORD: ",".join(setting.env)} if setting.env else {}) | dict(unrecorded or {})
     program = [sys.executable if program[0] == "python" else program[0], *program[1:]]
     passing = []
     if Path(path).name == "srun" and os.environ.get("SLURM_EXPORT_ENV", "ALL") != "ALL":

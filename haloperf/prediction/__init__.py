@@ -1,1 +1,1 @@
-"""Step times for faults and rank counts that were not run. It needs grids, but no MPI."""
+"""What was not run: other faults, other rank counts, and workloads made from timers. It needs no MPI."""

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from haloperf.attribution import changes, timeline
 from haloperf.results import faults
+from haloperf.simulation import schedule, what_if
 
 
-def injected(part: timeline.Timeline, planted: faults.Faults, random: np.random.Generator) -> timeline.Timeline:
+def injected(part: schedule.Timeline, planted: faults.Faults, random: np.random.Generator) -> schedule.Timeline:
     """Plant faults in some blocks."""
     net = part.network
     factors = np.ones((net.ranks, 1), np.float32) * planted.compute
@@ -17,8 +17,8 @@ def injected(part: timeline.Timeline, planted: faults.Faults, random: np.random.
     for rank, factor in sorted(planted.slow_ranks.items(), key=lambda slow: slow[1]):
         factors[rank % net.ranks] = planted.compute * factor
 
-    def change(ops: Sequence[timeline.Op]) -> Iterator[timeline.Op]:
-        for op in changes.more_latency(planted.latency_s, net)(ops):
+    def change(ops: Sequence[schedule.Op]) -> Iterator[schedule.Op]:
+        for op in what_if.more_latency(planted.latency_s, net)(ops):
             if op.kind == "program":
                 spread = random.uniform(-planted.jitter, planted.jitter, part.shape) if planted.jitter else 0
                 yield replace(op, host_s=op.host_s + planted.host_s, device_s=op.device_s * factors * (1 + spread))

@@ -9,11 +9,11 @@ from typing import Final
 
 import numpy as np
 
-from haloperf.attribution import network
-from haloperf.attribution.forecast import LawCheck
 from haloperf.errors import InputError
-from haloperf.grid import generated, halos, mesh, partition, source
+from haloperf.prediction.forecast import LawCheck
 from haloperf.results import run, samples
+from haloperf.simulation import network
+from haloperf.workload.grid import generated, halos, mesh, partition, source
 
 MOST_REAL_RANKS: Final = 1024
 # Grids that load and partition within seconds. The smaller limit is for those that must be generated.
@@ -107,7 +107,7 @@ def shares_of(grid: mesh.Grid, ranks: int, method: partition.Method, levels: int
     points = halos.Decomposition(grid, partition.cell_owners(grid, ranks, method), ranks, levels).points
     return [
         {
-            dim: run.Share(level_ends=held[rank].level_ends, receives=held[rank].halo_by_owner)
+            dim: run.HeldPoints(level_ends=held[rank].level_ends, receives=held[rank].halo_by_owner)
             for dim, held in points.items()
         }
         for rank in range(ranks)
@@ -119,9 +119,9 @@ def mean_halos(shares: network.Shares) -> samples.Times:
     return np.asarray(np.mean([[share[dim].halo for dim in mesh.DIMS] for share in shares], axis=0))
 
 
-def _scaled(share: run.Share, area: float, rim: float) -> run.Share:
+def _scaled(share: run.HeldPoints, area: float, rim: float) -> run.HeldPoints:
     owned = round(share.owned * area)
-    return run.Share(
+    return run.HeldPoints(
         level_ends=tuple(owned + round((end - share.owned) * rim) for end in share.level_ends),
         receives={rank: max(1, round(points * rim)) for rank, points in share.receives.items()},
     )

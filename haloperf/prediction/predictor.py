@@ -8,12 +8,14 @@ from typing import Final
 import numpy as np
 
 from haloperf import units
-from haloperf.attribution import causes, changes, explanation, forecast, launches, network, statistics
+from haloperf.attribution import causes
 from haloperf.attribution.causes import Cause
+from haloperf.attribution.runs import explanation, launch_noise
 from haloperf.errors import InputError
-from haloperf.grid import partition
-from haloperf.prediction import injection, partitions, resizing
-from haloperf.results import faults, matching, reading, run
+from haloperf.prediction import forecast, injection, partitions, resizing
+from haloperf.results import compatibility, faults, reading, run, statistics
+from haloperf.simulation import network, what_if
+from haloperf.workload.grid import partition
 
 MOST_RANKS: Final = 16_384
 _WHERE: Final[dict[run.Reach, str]] = {"within-node": "within a node", "between-nodes": "between nodes"}
@@ -31,7 +33,7 @@ class Question:
 
 def predict(stored: reading.StoredRun, question: Question) -> forecast.Forecast:
     """Answer a question from the run's fullest mode."""
-    analysis = explanation.Analysis(matching.by_mode([stored]))
+    analysis = explanation.Analysis(compatibility.by_mode([stored]))
     return _Predictor(analysis, question).answer()
 
 
@@ -121,7 +123,7 @@ class _Predictor:
     def _prediction(self, ranks: int, most_cells: int, *, calm: bool) -> forecast.Prediction:
         """Other rank counts meet no busy core, so with `calm` the run's own does not either."""
         origin: forecast.Origin = "measured"
-        steps = self._analysis.survey.model.changed(*[changes.no_stalls] * calm)
+        steps = self._analysis.survey.model.changed(*[what_if.no_stalls] * calm)
         parts, kept = steps.parts, steps.kept
         if ranks != self._own_ranks or self._placed_anew:
             own = partitions.Parts([rank.shares for rank in self._description.ranks], by_law=False)
@@ -156,7 +158,7 @@ class _Predictor:
             # What is injected is exact, so only the measured part varies between launches.
             measured = self._analysis.causes[cause]
             varying_s = min(cause_s, measured.s) if measured and origin == "measured" else cause_s
-            yield launches.allowance_s(cause, varying_s, split["compute"], self._description.settings)
+            yield launch_noise.allowance_s(cause, varying_s, split["compute"], self._description.settings)
         if origin != "measured":
             yield self._analysis.step.margin_s / self._analysis.step.s * sum(split.values())
         if origin == "law":
@@ -166,7 +168,7 @@ class _Predictor:
     def _stalled_s(self) -> float:
         steps = self._analysis.survey.model
         stalled = any(op.kind == "stall" for part in steps.parts for op in part.ops)
-        return steps.estimate(steps.step_s() - steps.step_s(changes.no_stalls)).s if stalled else 0.0
+        return steps.estimate(steps.step_s() - steps.step_s(what_if.no_stalls)).s if stalled else 0.0
 
     @functools.cached_property
     def _resizer(self) -> resizing.Resizer:

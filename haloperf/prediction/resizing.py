@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from haloperf.attribution import changes, model, network, timeline
-from haloperf.attribution.timeline import FREE, Op
 from haloperf.errors import InputError
-from haloperf.grid import mesh
 from haloperf.results import run, samples
-from haloperf.workload import loading, local
+from haloperf.simulation import network, schedule, step_model, what_if
+from haloperf.simulation.schedule import FREE, Op
+from haloperf.workload import loading, per_rank
+from haloperf.workload.grid import mesh
 
 # Ranks x steps. Many ranks average the noise out by themselves, and need few steps.
 _MOST_TRACES = 10_000
@@ -23,9 +23,9 @@ _Size = Callable[[network.Network, str], samples.Times]
 class Resizer:
     """Each new rank takes a measured rank's costs in turn, from steps drawn at random, scaled to its own sizes."""
 
-    def __init__(self, measured: model.Model, description: run.Run) -> None:
+    def __init__(self, measured: step_model.StepModel, description: run.Run) -> None:
         # Blocks differ in which exchanges met a busy core, and another job would meet it elsewhere.
-        measured = measured.changed(changes.no_stalls)
+        measured = measured.changed(what_if.no_stalls)
         self._net = measured.network
         self._first = measured.parts[0]
         self._block_steps = self._first.shape[0]
@@ -45,7 +45,7 @@ class Resizer:
         ]
         settings = description.settings
         workload = loading.parse(description.workload_toml, settings.workload)
-        self._step = local.make_step(workload, settings.profile, settings.cfl, settings.levels)
+        self._step = per_rank.make_step(workload, settings.profile, settings.cfl, settings.levels)
         self._fit = functools.cache(self._fitted)
         self._points = self._sizes([rank.shares for rank in description.ranks])
         for event in description.events:
@@ -54,7 +54,7 @@ class Resizer:
 
     def timeline(
         self, shares: network.Shares, net: network.Network, supplied: tuple[run.Reach, ...]
-    ) -> timeline.Timeline:
+    ) -> schedule.Timeline:
         """Return steps on the new network, whose `supplied` links are taken as they are and not as a ratio."""
         steps = min(_MOST_STEPS, _MOST_TRACES // net.ranks)
         shape = (self._block_steps, net.ranks, max(2, steps // self._block_steps))
@@ -87,7 +87,7 @@ class Resizer:
         ops = [resized(op, costs) for op, costs in zip(self._first.ops, self._costs, strict=True)]
         if net.ranks == 1:
             ops = [op for op in ops if not op.communicates and not (op.kind == "sync" and op.name in net.exchanges)]
-        return timeline.Timeline(ops, shape, net, self._first.synchronous)
+        return schedule.Timeline(ops, shape, net, self._first.synchronous)
 
     def _fitted(self, kind: str, fields: tuple[str, ...], size: _Size) -> tuple[float, float]:
         """Part a phase's cost into a fixed time and one per unit of size, from the exchanges' different sizes."""
@@ -109,7 +109,7 @@ class Resizer:
         launched = {op.name: op for op in self._step.operations if op.action in ("program", "readback")}
         sizes: dict[tuple[str, run.Part | None], samples.Times] = {}
         for name, operation in launched.items():
-            works = [local.work_of(operation, self._step, own) for own in ends]
+            works = [per_rank.work_of(operation, self._step, own) for own in ends]
             whole = np.array([[work.scale] for work in works])
             rim = np.array([[min(1, own[works[0].dim][-1] / max(1, own[works[0].dim][0]) - 1)] for own in ends])
             sizes |= {

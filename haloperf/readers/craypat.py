@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from haloperf.readers import drafts, scanning
-from haloperf.results import report
+from haloperf.readers import scanning, table_builder
+from haloperf.results import timer_report
 
 _TITLE = re.compile(r" *Table \d+:(.*)")
 _RANKS = re.compile(r"Number of PEs \(MPI ranks\): +(\d[\d,]{0,10})$")
@@ -22,7 +22,7 @@ _CLEARLY_BUSIER = 1.05
 @dataclasses.dataclass
 class _Table:
     title: str
-    draft: drafts.Draft
+    draft: table_builder.Draft
     headings: list[str] = dataclasses.field(default_factory=list)
     cells: list[tuple[int, str, dict[str, float | None]]] = dataclasses.field(default_factory=list)
 
@@ -34,7 +34,7 @@ class _Profile:
     interval_s: float | None = None
 
 
-def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
+def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
     profiles, table = [_Profile()], None
     for line in lines:
         if "CrayPat/X:" in line.text:
@@ -44,9 +44,9 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
         elif interval := _INTERVAL.search(line.text):
             profiles[-1].interval_s = int(interval[1].replace(",", "")) / 1e6
         elif title := _TITLE.match(line.text):
-            profiles[-1].tables.append(table := _Table(title[1].strip(), drafts.Draft(line.number)))
+            profiles[-1].tables.append(table := _Table(title[1].strip(), table_builder.Draft(line.number)))
         elif not table and re.match(r" *(Time|Samp)% *\|", line.text) and not profiles[-1].tables:
-            profiles[-1].tables.append(table := _Table("Profile by Function", drafts.Draft(line.number)))
+            profiles[-1].tables.append(table := _Table("Profile by Function", table_builder.Draft(line.number)))
             _take(table, line)
         elif table and not table.draft.complete:
             _take(table, line)
@@ -68,17 +68,17 @@ def _take(table: _Table, line: scanning.Line) -> None:
         table.headings = [f"{a} {b}".strip() for a, b in zip(table.headings or [""] * len(words), words, strict=False)]
     elif table.headings and (level := _LEVEL.match(text)):
         *cells, name = (cell.strip() for cell in text[level.end() :].split("|", len(table.headings) - 1))
-        numbers = [drafts.number(cell.replace(",", "").removesuffix("%")) for cell in cells]
+        numbers = [table_builder.number(cell.replace(",", "").removesuffix("%")) for cell in cells]
         pairs = zip(cells, numbers, strict=True)
         if name and len(cells) == len(table.headings) - 1 and all(n is not None or c in ("--", "") for c, n in pairs):
             values = {_COLUMNS.get(title, title): n for title, n in zip(table.headings, numbers, strict=False)}
             table.cells.append((int(level[1] or len(level[2])), name, values))
-            table.draft.add(report.Row(name=name))
+            table.draft.add(timer_report.Row(name=name))
         else:
             table.draft.skip(line, like_a_row=True)
 
 
-def _reports(profile: _Profile, source: str) -> Iterator[report.Report]:
+def _reports(profile: _Profile, source: str) -> Iterator[timer_report.Report]:
     for table in (table for table in profile.tables if table.cells):
         columns = table.cells[0][2]
         if "Profile by Function" in table.title and {"Time", "samples_avg"} & columns.keys():
@@ -88,7 +88,7 @@ def _reports(profile: _Profile, source: str) -> Iterator[report.Report]:
             meaning = "An accelerator table: the host's time, as the mean over ranks. It lies within the profile's."
         else:
             continue
-        yield report.Report(
+        yield timer_report.Report(
             source=source,
             format="CrayPat",
             line=table.draft.line,
@@ -96,11 +96,11 @@ def _reports(profile: _Profile, source: str) -> Iterator[report.Report]:
             ranks=profile.ranks,
             busiest_rank=_busiest(profile),
             warnings=table.draft.warnings(),
-            timers=tuple(drafts.with_parents(_rows(table, profile.interval_s))),
+            timers=tuple(table_builder.with_parents(_rows(table, profile.interval_s))),
         )
 
 
-def _rows(table: _Table, interval_s: float | None) -> Iterator[report.Row]:
+def _rows(table: _Table, interval_s: float | None) -> Iterator[timer_report.Row]:
     grouped, group = "Group" in table.headings[-1], ""
     for depth, name, given in table.cells:
         values = dict(given)
@@ -111,11 +111,11 @@ def _rows(table: _Table, interval_s: float | None) -> Iterator[report.Row]:
         known = mean_s is not None and excess_s is not None
         waits = group == "MPI_SYNC"  # Its imbalance is the mean less the minimum.
         kind = ("total", "group", "function", "detail")[min(3, depth + (depth > 0 and not grouped))]
-        yield report.Row(
+        yield timer_report.Row(
             name=name,
             depth=depth,
             kind="accelerator" if "host_s" in values or "device_s" in values else kind,
-            calls=drafts.count(values.pop("Calls", values.get("Events"))),
+            calls=table_builder.count(values.pop("Calls", values.get("Events"))),
             total_min_s=max(0, (mean_s or 0) - (excess_s or 0)) if known and waits else None,
             total_avg_s=mean_s,
             total_max_s=(mean_s or 0) + (excess_s or 0) if known and not waits else None,

@@ -7,8 +7,8 @@ from typing import Any, Final
 
 import msgspec
 
-from haloperf.readers import drafts, scanning
-from haloperf.results import report, run
+from haloperf.readers import scanning, table_builder
+from haloperf.results import run, timer_report
 
 _HEADER = re.compile(r"\bprogram((?:\s+\w+\s+\+/-)+)")
 _KEY = re.compile(r"[\w.]+(?:<[^<>]*>(?:#\d+)?\[[^\]]*\]|\[[^\]]*\])")
@@ -18,11 +18,11 @@ _MEANING = "One process. total is the Python call, and compute the kernels with 
 _Samples = dict[str, list[run.Seconds]]
 
 
-def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> report.Report | None:
+def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> timer_report.Report | None:
     """Return None if the document is something else."""
     if not any(map(_KEY.fullmatch, document)):
         return None
-    draft = drafts.Draft(None, complete=complete)
+    draft = table_builder.Draft(None, complete=complete)
     for key, entry in document.items():
         try:
             metrics = msgspec.convert(entry.get("metrics", entry), _Samples)
@@ -37,7 +37,7 @@ def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> re
     return _report(draft, source) if draft.rows else None
 
 
-def _row_of_samples(key: str, metrics: _Samples) -> report.Row:
+def _row_of_samples(key: str, metrics: _Samples) -> timer_report.Row:
     values: dict[str, float | None] = {}
     for name, times in metrics.items():
         if times:
@@ -47,7 +47,7 @@ def _row_of_samples(key: str, metrics: _Samples) -> report.Row:
     kind = _shown(values)
     times = metrics.get(kind or "") or []
     total_s = sum(times) if times else None
-    return report.Row(
+    return timer_report.Row(
         name=key,
         kind=kind,
         calls=len(times),
@@ -63,20 +63,20 @@ def _shown(values: Mapping[str, float | None]) -> str | None:
     return next((name for name in ("total", "compute") if values.get(f"{name}_mean_s") is not None), None)
 
 
-def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
-    tables: list[drafts.Draft] = []
+def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
+    tables: list[table_builder.Draft] = []
     columns: list[str] = []
     for line in lines:
         if header := _HEADER.search(line.text):
             columns = [f"{name}_{what}_s" for name in header[1].split()[::2] for what in ("mean", "std")]
-            tables.append(drafts.Draft(line.number))
+            tables.append(table_builder.Draft(line.number))
         elif tables:
             key, *cells = line.text.rsplit(maxsplit=len(columns))
             if len(cells) == len(columns) and all(map(_CELL.fullmatch, cells)):
-                values = dict(zip(columns, map(drafts.number, cells), strict=True))
+                values = dict(zip(columns, map(table_builder.number, cells), strict=True))
                 kind = _shown(values)
                 tables[-1].add(
-                    report.Row(name=key.strip(), kind=kind, t_avg_s=values.get(f"{kind}_mean_s"), values=values)
+                    timer_report.Row(name=key.strip(), kind=kind, t_avg_s=values.get(f"{kind}_mean_s"), values=values)
                 )
             else:
                 tables[-1].skip(line, like_a_row=_KEY.match(line.text.lstrip()))
@@ -85,9 +85,9 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
     return [_report(draft, source) for draft in tables if draft.rows]
 
 
-def _report(draft: drafts.Draft, source: str) -> report.Report:
+def _report(draft: table_builder.Draft, source: str) -> timer_report.Report:
     rows, warnings = tuple(draft.rows), draft.warnings()
-    return report.Report(
+    return timer_report.Report(
         source=source, format="GT4Py", line=draft.line, meaning=_MEANING, warnings=warnings, timers=rows
     )
 

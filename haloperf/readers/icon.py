@@ -7,8 +7,8 @@ from typing import Final
 
 import msgspec
 
-from haloperf.readers import drafts, scanning
-from haloperf.results import report
+from haloperf.readers import scanning, table_builder
+from haloperf.results import timer_report, timer_tree
 
 SPELLED: Final = r"(?:\d{1,2}\.\d{4,5}s|\d\dm\d\ds|\d\dh\d\dm|\d\dd\d\dh|>99d|negative)"
 LIKE_A_ROW: Final = re.compile(r"^ *L \S+ +\d|\d\.\d{4,5}s\b.*\d\.\d|\dm\d\ds .*\d\.\d")
@@ -29,7 +29,7 @@ _INDENT = 3
 class _Table:
     several: bool
     titled_ranks: int | None
-    draft: drafts.Draft
+    draft: table_builder.Draft
     # For each row: where its name starts, and how far it is from there to the calls.
     places: list[tuple[int, int]] = dataclasses.field(default_factory=list)
 
@@ -46,14 +46,14 @@ def split_name(text: str) -> tuple[str, bool]:
     return name.removeprefix("L ").strip(), name.startswith("L ")
 
 
-def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
+def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
     tables: list[_Table] = []
     current: dict[bool, _Table] = {}  # An I/O rank's table and the workers' may be interleaved.
     last: _Table | None = None
     titled_ranks = None
 
     def begin(several: bool, line: int) -> _Table:
-        current[several] = _Table(several, titled_ranks, drafts.Draft(line))
+        current[several] = _Table(several, titled_ranks, table_builder.Draft(line))
         tables.append(current[several])
         return current[several]
 
@@ -82,9 +82,9 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
     return [_report(table, source) for table in tables if table.draft.rows]
 
 
-def _row(name: str, nested: bool, cells: re.Match[str]) -> report.Row:
+def _row(name: str, nested: bool, cells: re.Match[str]) -> timer_report.Row:
     if cells.re is _STILL_ACTIVE:
-        return report.Row(name=name, depth=int(nested))
+        return timer_report.Row(name=name, depth=int(nested))
     calls, *values = cells.groups()
     if cells.re is _ONE:
         t_min, t_avg, t_max, total_min, total_max, total_avg = values
@@ -93,11 +93,11 @@ def _row(name: str, nested: bool, cells: re.Match[str]) -> report.Row:
     min_rank, max_rank, total_min_rank, total_max_rank, ranks = (
         int(values[n]) if values[n] else None for n in (1, 4, 6, 8, 10)
     )
-    return report.Row(
+    return timer_report.Row(
         name=name,
         depth=int(nested),
         ranks=ranks,
-        calls=drafts.count(float(calls)),
+        calls=table_builder.count(float(calls)),
         t_min_s=seconds(t_min),
         t_min_rank=min_rank,
         t_avg_s=seconds(t_avg),
@@ -111,10 +111,10 @@ def _row(name: str, nested: bool, cells: re.Match[str]) -> report.Row:
     )
 
 
-def _report(table: _Table, source: str) -> report.Report:
+def _report(table: _Table, source: str) -> timer_report.Report:
     ranks = _ranks(table)
 
-    def sum_s(row: report.Row) -> float | None:
+    def sum_s(row: timer_report.Row) -> float | None:
         if not table.several:
             return row.total_max_s  # Old versions divide an I/O rank's `total avg` by the count of workers.
         divisor = row.ranks or ranks
@@ -122,14 +122,14 @@ def _report(table: _Table, source: str) -> report.Report:
 
     pairs = zip(table.draft.rows, _depths(table), strict=True)
     rows = (msgspec.structs.replace(row, depth=depth, total_sum_s=sum_s(row)) for row, depth in pairs)
-    return report.Report(
+    return timer_report.Report(
         source=source,
         format="ICON",
         line=table.draft.line,
         meaning="Calls are summed over ranks, and times include children.",
         ranks=ranks,
         warnings=table.draft.warnings(),
-        timers=tuple(drafts.with_parents(rows)),
+        timers=tuple(table_builder.with_parents(rows)),
     )
 
 
@@ -137,7 +137,7 @@ def _ranks(table: _Table) -> int | None:
     if not table.several:
         return 1
     # Each rank calls `total` once.
-    counted = next((int(row.calls or 0) for row in table.draft.rows if row.name == report.TOTAL_TIMER), None)
+    counted = next((int(row.calls or 0) for row in table.draft.rows if row.name == timer_tree.TOTAL_TIMER), None)
     return max(row.ranks or 0 for row in table.draft.rows) or table.titled_ranks or counted or None
 
 

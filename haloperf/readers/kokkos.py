@@ -7,14 +7,16 @@ from typing import Any, Final
 
 import msgspec
 
-from haloperf.readers import drafts, merging, scanning
-from haloperf.results import report, run
+from haloperf.readers import merging, scanning, table_builder
+from haloperf.results import run, timer_report
 
 _KINDS = ("for", "reduce", "scan", "region")
 _TAGS = {"parfor": "for", "parred": "reduce", "parscan": "scan"}
 _TAG = re.compile(r"\((Par\w+|REGION|Region|Single|SINGLE)\)")
-_CELLS = re.compile(rf"{_TAG.pattern}[^\d.]+({drafts.NUMBER})[^\d.]+(\d{{1,18}})[^\d.]+{drafts.NUMBER}[^\d.]+[\w.]")
-_WALL = re.compile(rf"Total Execution Time[^:]*: *({drafts.NUMBER}) sec")
+_CELLS = re.compile(
+    rf"{_TAG.pattern}[^\d.]+({table_builder.NUMBER})[^\d.]+(\d{{1,18}})[^\d.]+{table_builder.NUMBER}[^\d.]+[\w.]"
+)
+_WALL = re.compile(rf"Total Execution Time[^:]*: *({table_builder.NUMBER}) sec")
 _SUMMED = "Sums over however many processes the tool was given. Regions include their kernels."
 _WALL_FIELD, _LENGTHS, _VALUES = struct.Struct("<d"), struct.Struct("<II"), struct.Struct("<QddI")
 _FIXED_BYTES = 32
@@ -36,9 +38,9 @@ def is_dat(start: bytes) -> bool:
     return bool(record == name + _FIXED_BYTES and name < 2**20 and 0 <= _WALL_FIELD.unpack_from(start)[0] < 1e9)
 
 
-def from_dat(content: bytes, source: str, process: int) -> report.Report:
+def from_dat(content: bytes, source: str, process: int) -> timer_report.Report:
     """Read one process's file. It holds no rank, so the caller numbers it."""
-    draft, at = drafts.Draft(None), _WALL_FIELD.size
+    draft, at = table_builder.Draft(None), _WALL_FIELD.size
     while at + _LENGTHS.size <= len(content):
         record, length = _LENGTHS.unpack_from(content, at)
         end = at + _LENGTHS.size + length
@@ -47,7 +49,9 @@ def from_dat(content: bytes, source: str, process: int) -> report.Report:
         name = content[end - length : end].decode(errors="replace")
         calls, total_s, _, code = _VALUES.unpack_from(content, end)
         if 0 <= total_s < 1e9:
-            row = report.Row(name=name, depth=None, kind=_KINDS[code] if code < len(_KINDS) else "other", calls=calls)
+            row = timer_report.Row(
+                name=name, depth=None, kind=_KINDS[code] if code < len(_KINDS) else "other", calls=calls
+            )
             draft.add(merging.of_one_rank(row, process, total_s))
         else:
             draft.doubts.append(f"Left out {name}, whose time is {total_s}.")
@@ -57,10 +61,10 @@ def from_dat(content: bytes, source: str, process: int) -> report.Report:
     return _report(draft, source, _WALL_FIELD.unpack_from(content)[0], meaning)
 
 
-def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> report.Report | None:
+def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> timer_report.Report | None:
     """Return None if the document is something else."""
     data = inner if isinstance(inner := document.get("kokkos-kernel-data"), dict) else document
-    draft = drafts.Draft(None)
+    draft = table_builder.Draft(None)
     for key in ("region-data", "region-perf-info", "kernel-data", "kernel-perf-info"):
         for number, given in enumerate(entries if isinstance(entries := data.get(key), list) else [], 1):
             try:
@@ -73,11 +77,13 @@ def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> re
                 kind = "region" if key.startswith("region") else re.sub("parallel.", "", entry.kernel_type.lower())
                 draft.add(_row(entry.kernel_name or entry.region_name, kind, entry.call_count, entry.total_time))
     draft.complete = complete
-    return _report(draft, source, drafts.number(str(data.get("total-app-time"))), _SUMMED) if draft.rows else None
+    return (
+        _report(draft, source, table_builder.number(str(data.get("total-app-time"))), _SUMMED) if draft.rows else None
+    )
 
 
-def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
-    tables: list[drafts.Draft] = []
+def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
+    tables: list[table_builder.Draft] = []
     walls: dict[int, float] = {}
     named: scanning.Line | None = None
     for line in lines:
@@ -85,7 +91,7 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
         cells = _CELLS.search(text)
         name = cells and (text[: cells.start()].strip(" ,;|") or (named and named.text.lstrip()[1:].strip()))
         if _TAG.search(text) and (not tables or tables[-1].complete):
-            tables.append(drafts.Draft(line.number))
+            tables.append(table_builder.Draft(line.number))
         if named and tables and not tables[-1].complete and text.startswith("- "):
             tables[-1].skip(named, like_a_row=True)
         if cells and name:
@@ -103,13 +109,13 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
     return [_report(draft, source, walls.get(n), _SUMMED) for n, draft in enumerate(tables) if draft.rows]
 
 
-def _row(name: str, kind: str, calls: int, total_s: float) -> report.Row:
-    t_avg_s = drafts.quotient(total_s, calls)
-    return report.Row(name=name, depth=None, kind=kind, calls=calls, t_avg_s=t_avg_s, total_sum_s=total_s)
+def _row(name: str, kind: str, calls: int, total_s: float) -> timer_report.Row:
+    t_avg_s = table_builder.quotient(total_s, calls)
+    return timer_report.Row(name=name, depth=None, kind=kind, calls=calls, t_avg_s=t_avg_s, total_sum_s=total_s)
 
 
-def _report(draft: drafts.Draft, source: str, wall_s: float | None, meaning: str) -> report.Report:
-    return report.Report(
+def _report(draft: table_builder.Draft, source: str, wall_s: float | None, meaning: str) -> timer_report.Report:
+    return timer_report.Report(
         source=source,
         format="Kokkos",
         line=draft.line,

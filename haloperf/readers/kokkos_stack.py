@@ -6,15 +6,15 @@ from typing import Annotated, Any, Final
 
 import msgspec
 
-from haloperf.readers import drafts, scanning
-from haloperf.results import report, run
+from haloperf.readers import scanning, table_builder
+from haloperf.results import run, timer_report
 
 _PERCENT = r"(?:-?[\d.]{1,20}|-?nan|inf)%"
 _ROW = re.compile(
-    rf"\|-> ({drafts.NUMBER}) sec +{_PERCENT} +{_PERCENT} +({_PERCENT}) +(?:-{{4,}} +|{_PERCENT} +\S+ +)?"
+    rf"\|-> ({table_builder.NUMBER}) sec +{_PERCENT} +{_PERCENT} +({_PERCENT}) +(?:-{{4,}} +|{_PERCENT} +\S+ +)?"
     r"(\d{1,18}) (.*) \[(\w+)\]$"
 )
-_WALL = re.compile(rf"TOTAL TIME: ({drafts.NUMBER}) seconds")
+_WALL = re.compile(rf"TOTAL TIME: ({table_builder.NUMBER}) seconds")
 _INDENT = 4
 
 
@@ -28,9 +28,9 @@ class _Entry(msgspec.Struct, rename="kebab"):
     kernel_type: str
 
 
-def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> report.Report | None:
+def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> timer_report.Report | None:
     """Return None if the document is something else."""
-    draft, depths = drafts.Draft(None), dict[str, int]()
+    draft, depths = table_builder.Draft(None), dict[str, int]()
     for number, given in enumerate(
         entries if isinstance(entries := document.get("space-time-stack-data"), list) else [], 1
     ):
@@ -47,15 +47,15 @@ def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> re
     return _report(draft, source, None) if draft.rows else None
 
 
-def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
-    tables: list[tuple[drafts.Draft, float | None]] = []
+def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
+    tables: list[tuple[table_builder.Draft, float | None]] = []
     margin, wall_s, aligned = 0, None, any("    |" in line.text or "|   |" in line.text for line in lines)
     for line in lines:
         cells = _ROW.search(line.text)
         if wall := _WALL.search(line.text):
             wall_s = float(wall[1])
         elif "TOP-DOWN TIME TREE" in line.text or (cells and not tables):
-            tables.append((drafts.Draft(line.number), wall_s))
+            tables.append((table_builder.Draft(line.number), wall_s))
         if not tables or (draft := tables[-1][0]).complete:
             continue
         if cells:
@@ -63,7 +63,9 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
             offset = cells.start() - margin
             # With blanks collapsed, the indentation under a last child is gone.
             depth = max(0, offset // _INDENT) if aligned and not offset % _INDENT else None
-            draft.add(_row(cells[4], cells[5], depth, int(cells[3]), float(cells[1]), drafts.number(cells[2][:-1])))
+            draft.add(
+                _row(cells[4], cells[5], depth, int(cells[3]), float(cells[1]), table_builder.number(cells[2][:-1]))
+            )
         elif re.search("BOTTOM-UP TIME TREE|END KOKKOS PROFILING", line.text):
             draft.close()
         else:
@@ -71,8 +73,10 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
     return [_report(draft, source, wall_s) for draft, wall_s in tables if draft.rows]
 
 
-def _row(name: str, kind: str, depth: int | None, calls: int, mean_s: float, imbalance: float | None) -> report.Row:
-    return report.Row(
+def _row(
+    name: str, kind: str, depth: int | None, calls: int, mean_s: float, imbalance: float | None
+) -> timer_report.Row:
+    return timer_report.Row(
         name=name,
         kind=kind,
         depth=depth,
@@ -83,15 +87,15 @@ def _row(name: str, kind: str, depth: int | None, calls: int, mean_s: float, imb
     )
 
 
-def _report(draft: drafts.Draft, source: str, wall_s: float | None) -> report.Report:
-    return report.Report(
+def _report(draft: table_builder.Draft, source: str, wall_s: float | None) -> timer_report.Report:
+    return timer_report.Report(
         source=source,
         format="Kokkos",
         line=draft.line,
         meaning="Means over ranks, which include children. The tool hides rows under 0.1 %.",
         wall_s=wall_s,
         warnings=draft.warnings(),
-        timers=tuple(drafts.with_parents(draft.rows)),
+        timers=tuple(table_builder.with_parents(draft.rows)),
     )
 
 

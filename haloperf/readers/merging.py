@@ -5,20 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from haloperf.readers import drafts
-from haloperf.results import report, run
+from haloperf.readers import table_builder
+from haloperf.results import run, timer_report
 
 _MOST_WARNINGS = 5
 
 
-def of_one_rank(row: report.Row, rank: int, total_s: float) -> report.Row:
+def of_one_rank(row: timer_report.Row, rank: int, total_s: float) -> timer_report.Row:
     """Mark a row as one rank's, to be merged."""
     return msgspec.structs.replace(row, totals_s={rank: total_s})
 
 
-def merged(reports: Iterable[report.Report]) -> list[report.Report]:
+def merged(reports: Iterable[timer_report.Report]) -> list[timer_report.Report]:
     """Join neighbouring tables of different ranks of one job, and leave all others alone."""
-    groups: list[list[report.Report]] = []
+    groups: list[list[timer_report.Report]] = []
     seen: set[int] = set()
     for one in reports:
         ranks = {rank for row in one.timers for rank in row.totals_s}
@@ -31,7 +31,7 @@ def merged(reports: Iterable[report.Report]) -> list[report.Report]:
     return [_joined(group) if any(row.totals_s for row in group[0].timers) else group[0] for group in groups]
 
 
-def _joined(tables: Sequence[report.Report]) -> report.Report:
+def _joined(tables: Sequence[timer_report.Report]) -> timer_report.Report:
     first = tables[0]
     present = {rank for table in tables for row in table.timers for rank in row.totals_s}
     warnings = list(dict.fromkeys(caveat for table in tables for caveat in table.warnings))[:_MOST_WARNINGS]
@@ -51,7 +51,7 @@ def _joined(tables: Sequence[report.Report]) -> report.Report:
     )
 
 
-def _in_tree_order(tables: Sequence[report.Report]) -> Iterator[list[report.Row]]:
+def _in_tree_order(tables: Sequence[timer_report.Report]) -> Iterator[list[timer_report.Row]]:
     """Yield each timer's rows. A timer that only later ranks have goes below its parent."""
     alike = collections.defaultdict(list)
     children: dict[tuple[object, ...], list[tuple[object, ...]]] = collections.defaultdict(list)
@@ -71,7 +71,7 @@ def _in_tree_order(tables: Sequence[report.Report]) -> Iterator[list[report.Row]
         waiting += children[key][::-1]
 
 
-def _across_ranks(rows: Sequence[report.Row], format: report.Format) -> report.Row:
+def _across_ranks(rows: Sequence[timer_report.Row], format: timer_report.Format) -> timer_report.Row:
     """As in ICON, ranks that never ran a timer are not in its figures."""
     if not (totals := {rank: total_s for row in rows for rank, total_s in row.totals_s.items()}):
         return rows[0]
@@ -90,7 +90,7 @@ def _across_ranks(rows: Sequence[report.Row], format: report.Format) -> report.R
         calls=max(calls.values(), default=None) if format == "PETSc" else all_calls,
         t_min_s=min(shortest.values(), default=None),
         t_min_rank=min(shortest, key=shortest.__getitem__, default=None),
-        t_avg_s=drafts.quotient(exact_s, all_calls),
+        t_avg_s=table_builder.quotient(exact_s, all_calls),
         t_max_s=max(longest.values(), default=None),
         t_max_rank=max(longest, key=longest.__getitem__, default=None),
         total_min_s=min(totals.values()),
@@ -99,7 +99,7 @@ def _across_ranks(rows: Sequence[report.Row], format: report.Format) -> report.R
         total_max_s=max(totals.values()),
         total_max_rank=max(totals, key=totals.__getitem__),
         total_sum_s=sum(totals.values()),
-        self_avg_s=drafts.quotient(sum(selves.values()), len(selves)),
+        self_avg_s=table_builder.quotient(sum(selves.values()), len(selves)),
         totals_s=totals,
         values={name: sum(of_ranks) / len(of_ranks) for name, of_ranks in values.items()},
     )

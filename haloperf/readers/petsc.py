@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
-from haloperf.readers import drafts, scanning
-from haloperf.results import report
+from haloperf.readers import scanning, table_builder
+from haloperf.results import timer_report
 
 _UNKNOWN, _RATIO, _SHORT = r"-?nan|n/a", r"\d{1,12}\.\d", r"\d\.\de[+-]\d\d"
 # An exponent has two digits, so what follows at once is the ratio.
@@ -15,7 +15,7 @@ _EVENT = re.compile(
     rf" +({_SHORT}) +({_SHORT}) +({_SHORT})"
 )
 _RUN = re.compile(r" with (\d{1,8}) process(?:or|ors|or\(s\)|es)?\b")
-_WALL = re.compile(rf"Time \(sec\): +({drafts.NUMBER}) +{drafts.NUMBER} +({drafts.NUMBER})")
+_WALL = re.compile(rf"Time \(sec\): +({table_builder.NUMBER}) +{table_builder.NUMBER} +({table_builder.NUMBER})")
 _STAGE_TIME = re.compile(r" *(\d{1,6}):(.*?): +(\d\.\d{4}e[+-]\d\d) +[\d.]+%")
 _STAGE = re.compile(r"--- Event Stage (\d{1,6}): (.*)")
 _HEADING = re.compile(r"Event +Count +Time \(sec\)")
@@ -30,7 +30,7 @@ _NAME_WIDTH, _COUNT_WIDTH = 16, 8
 
 @dataclasses.dataclass
 class _Log:
-    draft: drafts.Draft
+    draft: table_builder.Draft
     ranks: int | None = None
     wall_s: float | None = None
     stages_s: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -38,7 +38,7 @@ class _Log:
     optional: tuple[str, ...] | None = None  # Known once the table has begun.
 
 
-def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
+def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
     logs: list[_Log] = []
     for line in lines:
         text = line.text.lstrip()
@@ -49,7 +49,7 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
             or (heading and logs and logs[-1].draft.rows)
             or (not logs and (event or heading or stage or _RUN.search(text)))
         ):
-            logs.append(_Log(drafts.Draft(line.number)))
+            logs.append(_Log(table_builder.Draft(line.number)))
         if not logs or (log := logs[-1]).draft.complete:
             continue
         if event and (row := _event(text, event, log)):
@@ -59,7 +59,7 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
             log.optional = tuple(name for word, names in _OPTIONAL.items() if word in text for name in names)
         elif stage:
             log.stage, log.optional = stage[2].strip(), log.optional or ()
-            log.draft.add(report.Row(name=log.stage, kind="stage", total_avg_s=log.stages_s.get(stage[1])))
+            log.draft.add(timer_report.Row(name=log.stage, kind="stage", total_avg_s=log.stages_s.get(stage[1])))
         elif log.draft.rows and re.match(r"-{20,}$|Object Type|Memory usage is given", text):
             log.draft.close()  # The table of objects repeats the stages' headings.
         elif log.optional is not None:
@@ -71,7 +71,7 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
         elif timed := _STAGE_TIME.match(text):
             log.stages_s[timed[1]] = float(timed[3])
     return [
-        report.Report(
+        timer_report.Report(
             source=source,
             format="PETSc",
             line=log.draft.line,
@@ -86,17 +86,17 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
     ]
 
 
-def _event(text: str, cells: re.Match[str], log: _Log) -> report.Row | None:
+def _event(text: str, cells: re.Match[str], log: _Log) -> timer_report.Row | None:
     named, rest = _name_and_calls(text[: cells.start()], aligned="  " in text), _tail(text[cells.end() :])
     if not named or not rest:
         return None
     name, calls = named
     if calls is None:
         log.draft.doubts.append(f"The count of {name} has run into its ratio, and the blanks that part them are lost.")
-    time_s, ratio, *counters = map(drafts.number, cells.groups())
+    time_s, ratio, *counters = map(table_builder.number, cells.groups())
     values = dict(zip(("flop", "flop_ratio", "messages", "message_bytes", "reductions"), counters, strict=True))
     values |= zip([*_PERCENTS, "mflops", *(log.optional or ())], rest, strict=False)
-    return report.Row(
+    return timer_report.Row(
         name=name,
         parent=log.stage,
         depth=int(log.stage is not None),
@@ -133,10 +133,10 @@ def _tail(text: str) -> list[float | None] | None:
     while words and len(percents) < len(_PERCENTS):
         word = words.pop(0)
         if cells := re.fullmatch(rf"(\d{{1,3}}?)((?:[1-9]\d\d){{0,4}})|-0|{_UNKNOWN}", word):
-            percents += map(drafts.number, [cells[1] or word, *re.findall("...", cells[2] or "")])
+            percents += map(table_builder.number, [cells[1] or word, *re.findall("...", cells[2] or "")])
         else:
             return None
-    return [*percents, *map(drafts.number, words)] if words and len(percents) == len(_PERCENTS) else None
+    return [*percents, *map(table_builder.number, words)] if words and len(percents) == len(_PERCENTS) else None
 
 
 LAYOUT: Final = scanning.Layout(

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Final
 
 from haloperf.errors import InputError
-from haloperf.readers import drafts, merging, scanning
-from haloperf.results import report
+from haloperf.readers import merging, scanning, table_builder
+from haloperf.results import timer_report
 
 _COUNTERS = ("messages", "message_bytes", "reductions", "flop")
 _SPARE = 16  # Columns that most rows omit.
@@ -16,7 +16,7 @@ _LIKE_A_ROW = re.compile(r',"?\d+"?,"?[\d.]')
 _OTHER_SEPARATOR = re.compile(r'Stage Name"?(?:;|,? ) *"?Event Name')
 
 
-def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
+def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
     if resaved := next((line for line in lines if _OTHER_SEPARATOR.search(line.text)), None):
         raise InputError(
             f"{source}, line {resaved.number}: this CSV has other separators than PETSc's commas, so a spreadsheet may "
@@ -24,7 +24,7 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
         )
     if not any(re.match(r' *"?(Main Stage|Stage Name)"?,', line.text) for line in lines):
         return []
-    draft, ranks = drafts.Draft(None), None
+    draft, ranks = table_builder.Draft(None), None
     counted: bool | None = None  # Whether there is a column Count.
     for line in lines:
         cells = next(csv.reader([re.sub(r'\0|(,|""){1,40}$', "", line.text.strip())]), None) or [""]
@@ -38,11 +38,13 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
     draft.complete = True  # The table has no mark at its end.
     if not draft.rows:
         return []
-    by_rank: dict[int, dict[str, list[report.Row]]] = collections.defaultdict(lambda: collections.defaultdict(list))
+    by_rank: dict[int, dict[str, list[timer_report.Row]]] = collections.defaultdict(
+        lambda: collections.defaultdict(list)
+    )
     for row in draft.rows:
         by_rank[next(iter(row.totals_s))][row.parent or row.name].append(row)
     return [
-        report.Report(
+        timer_report.Report(
             source=source,
             format="PETSc",
             meaning="Merged from each rank's rows; calls are the maximum. Events overlap, so they do not add up.",
@@ -54,11 +56,11 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
     ]
 
 
-def _row(cells: Sequence[str]) -> report.Row | None:
+def _row(cells: Sequence[str]) -> timer_report.Row | None:
     """Names are not quoted and may hold commas, so the numbers are taken from the right."""
     numbers: list[float] = []
     while len(numbers) < len(cells) - 2 and re.fullmatch(
-        rf"-?{drafts.NUMBER}", cell := cells[-1 - len(numbers)].strip()
+        rf"-?{table_builder.NUMBER}", cell := cells[-1 - len(numbers)].strip()
     ):
         numbers.insert(0, float(cell))
     names = re.fullmatch(r"(.+),(?! )(.+)", ",".join(cells[: len(cells) - len(numbers)]))
@@ -66,19 +68,21 @@ def _row(cells: Sequence[str]) -> report.Row | None:
     if not names or len(numbers) not in (6, 7) or min(numbers) < 0 or not numbers[0].is_integer() or numbers[0] > 1e8:
         return None
     is_stage = names[2] == "summary"
-    row = report.Row(
+    row = timer_report.Row(
         name=names[1] if is_stage else names[2],
         parent=None if is_stage else names[1],
         depth=int(not is_stage),
         kind="stage" if is_stage else "event",
-        calls=drafts.count(numbers[1]) if len(numbers) == 7 else None,
+        calls=table_builder.count(numbers[1]) if len(numbers) == 7 else None,
         values=dict(zip(_COUNTERS, numbers[-4:], strict=True)),
     )
     return merging.of_one_rank(row, int(numbers[0]), numbers[-5])
 
 
-def _under_stage(rows: Sequence[report.Row]) -> list[report.Row]:
-    stage = next((row for row in rows if row.kind == "stage"), report.Row(name=rows[0].parent or "", kind="stage"))
+def _under_stage(rows: Sequence[timer_report.Row]) -> list[timer_report.Row]:
+    stage = next(
+        (row for row in rows if row.kind == "stage"), timer_report.Row(name=rows[0].parent or "", kind="stage")
+    )
     return [stage, *(row for row in rows if row.kind == "event")]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple, TextIO
 
 from haloperf.errors import InputError
-from haloperf.results import report
+from haloperf.results import timer_report
 
 MOST_REPORT_BYTES: Final = 50_000_000
 _FIRST_BLOCK, _BLOCK, _LONGEST_LINE = 2**20, 2**16, 2**16
@@ -42,10 +42,10 @@ class Layout:
 
     anchors: tuple[str, ...]
     pattern: re.Pattern[str]
-    read: Callable[[Sequence[Line], str], Sequence[report.Report]]
+    read: Callable[[Sequence[Line], str], Sequence[timer_report.Report]]
 
 
-def scan(file: TextIO, layouts: Sequence[Layout], source: str) -> list[report.Report]:
+def scan(file: TextIO, layouts: Sequence[Layout], source: str) -> list[timer_report.Report]:
     """Read all reports of a log, in one pass."""
     kept: list[dict[int, str]] = [{} for _ in layouts]
     matched, sizes = [True] * len(layouts), [0] * len(layouts)

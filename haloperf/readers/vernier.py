@@ -4,18 +4,18 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
-from haloperf.readers import drafts, merging, scanning
-from haloperf.results import report
+from haloperf.readers import merging, scanning, table_builder
+from haloperf.results import timer_report
 
-_CELL = rf" +(-?{drafts.NUMBER})"
+_CELL = rf" +(-?{table_builder.NUMBER})"
 _DEFAULT = re.compile(rf" *(\S.*?)@(\d{{1,5}}){_CELL * 3} +(\d{{1,18}})")
 _DRHOOK = re.compile(rf" *\d+ +\S+ +\S+{_CELL * 2} +(\d{{1,18}}){_CELL * 2} +(\S.*)@(\d{{1,5}})")
 _TASK = re.compile(r"Task \d+ of (\d{1,8}) *: MPI rank ID (\d{1,8})")
 _HEADING = re.compile(r"Self \(s\) +Total|% Time +Cumul")
 
 
-def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
-    tables: list[tuple[int, int | None, drafts.Draft]] = []
+def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
+    tables: list[tuple[int, int | None, table_builder.Draft]] = []
     task: re.Match[str] | None = None
     oldest = False
     for line in lines:
@@ -25,7 +25,7 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
             # Before 0.4.1 only the file's name has the rank.
             suffix = re.search(r"-(\d{1,8})$", source)
             rank = int(task[2]) if task else len(tables) + int(suffix[1] if suffix else 0)
-            tables.append((rank, int(task[1]) if task else None, drafts.Draft(line.number)))
+            tables.append((rank, int(task[1]) if task else None, table_builder.Draft(line.number)))
             task, oldest = None, "Total (raw)" in line.text
         elif tables and (row := _row(line.text, tables[-1][0], oldest=oldest)):
             tables[-1][2].add(row)
@@ -34,7 +34,7 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
     for _, _, draft in tables:
         draft.complete = True  # The table has no mark at its end.
     return [
-        report.Report(
+        timer_report.Report(
             source=source,
             format="Vernier",
             line=draft.line,
@@ -48,7 +48,7 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[report.Report]:
     ]
 
 
-def _row(text: str, rank: int, *, oldest: bool) -> report.Row | None:
+def _row(text: str, rank: int, *, oldest: bool) -> timer_report.Row | None:
     t_avg_s = None
     if "@" not in text:
         return None
@@ -60,7 +60,7 @@ def _row(text: str, rank: int, *, oldest: bool) -> report.Row | None:
         total_s = third if oldest else total_s
     else:
         return None
-    row = report.Row(
+    row = timer_report.Row(
         name=f"{name}@{thread}" if int(thread) else name,
         depth=None,
         kind="thread" if int(thread) else "region",

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from haloperf.recording import agreement, points, recorder, steps, template
-from haloperf.replay import machine, placement
-from haloperf.results import run, variables
+from haloperf.recording import common_events, exchange_points, recorder, step_selection, steps
+from haloperf.results import environment as variables
+from haloperf.results import run
+from haloperf.system import machine, placement
 
 _DIMS = ("cell", "edge", "vertex")
 
@@ -22,7 +23,7 @@ class Place:
 
     rank: run.Rank
     environment: dict[str, str]
-    halos: dict[str, points.Halo]
+    halos: dict[str, exchange_points.Halo]
     cells: int
 
 
@@ -33,16 +34,18 @@ def place_of(own: recorder.Recorder) -> Place:
     return Place(rank, variables.recorded(os.environ), {name: p.halo for name, p in own.points.items()}, own.cells)
 
 
-def describe(own: recorder.Recorder, places: Sequence[Place], plan: agreement.Plan, timing: steps.Timing) -> run.Run:
+def describe(
+    own: recorder.Recorder, places: Sequence[Place], plan: step_selection.Selection, timing: steps.Timing
+) -> run.Run:
     """Describe the run on rank 0."""
     used = list(dict.fromkeys(key.name for key in plan.template if key.kind == "post"))
     ranks = tuple(_rank(number, places, used) for number in range(len(places)))
     environment, cells = places[0].environment, sum(place.cells for place in places)
     libraries, ignored = machine.libraries("numpy", *own.libraries), []
     if own.peers.comm is not None:
-        from haloperf.exchange import library
+        from haloperf.system import mpi_library
 
-        libraries, ignored = libraries | {"mpi": library.version()}, library.ignored(environment)
+        libraries, ignored = libraries | {"mpi": mpi_library.version()}, mpi_library.ignored(environment)
     by_metrics = "gt4py" in own.libraries
     kernels = "by CUDA events" if timing.queued else "by GT4Py's metrics" if by_metrics else "on the host"
     compute = (
@@ -75,8 +78,8 @@ def describe(own: recorder.Recorder, places: Sequence[Place], plan: agreement.Pl
             for name in used
         },
         links={},
-        events=tuple(template.events_of(plan.template)),
-        timers=tuple(template.timers_of(plan.template)),
+        events=tuple(common_events.events_of(plan.template)),
+        timers=tuple(common_events.timers_of(plan.template)),
         workload_toml="",
         ignored_variables=tuple(ignored),
         recording=run.Recording(command=tuple(_command()), steps=own.steps, steps_vary=plan.steps_vary),
@@ -104,7 +107,7 @@ def _command() -> Iterator[str]:
 
 def _rank(number: int, places: Sequence[Place], used: Sequence[str]) -> run.Rank:
     shares = {
-        halo.dim: run.Share(level_ends=(halo.owned,) * 3, receives=halo.senders(number, len(places)))
+        halo.dim: run.HeldPoints(level_ends=(halo.owned,) * 3, receives=halo.senders(number, len(places)))
         for halo in (places[number].halos[name] for name in used)
     }
     differing = variables.differing(places[number].environment, places[0].environment)
@@ -116,7 +119,11 @@ def _placement(ranks: Sequence[run.Rank]) -> Iterator[run.Caveat]:
 
 
 def _caveats(
-    own: recorder.Recorder, places: Sequence[Place], plan: agreement.Plan, timing: steps.Timing, used: Sequence[str]
+    own: recorder.Recorder,
+    places: Sequence[Place],
+    plan: step_selection.Selection,
+    timing: steps.Timing,
+    used: Sequence[str],
 ) -> Iterator[run.Caveat]:
     if own.asked != "real":
         message = f"Mode {own.asked} {recorder.WRONG_RESULTS}. If its work depends on the values, so do the times."

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from haloperf.errors import InputError
-from haloperf.recording import points, recorder, regions
+from haloperf.recording import exchange_points, recorder, regions
 
 _DIMS = {"cell": "CellDim", "edge": "EdgeDim", "vertex": "VertexDim"}
 _MOST_SAMPLES = 1000
@@ -42,7 +42,7 @@ class _Runtime:
 
     def __init__(self, own: recorder.Recorder, runtime: Any) -> None:
         self._own, self._start, self._exchange = own, runtime.start, runtime.exchange
-        self._points: dict[object, points.Point] = {}
+        self._points: dict[object, exchange_points.ExchangePoint] = {}
         dims = importlib.import_module("icon4py.model.common.dimension")
         self._halos = {getattr(dims, name): _halo(runtime, dim, getattr(dims, name)) for dim, name in _DIMS.items()}
         own.cells = self._halos[dims.CellDim].owned
@@ -56,7 +56,7 @@ class _Runtime:
         point = self._point(dim, fields)
         return _Result(point, point.start(self._start, (dim, *fields), options))
 
-    def _point(self, dim: Any, fields: tuple[Any, ...]) -> points.Point:
+    def _point(self, dim: Any, fields: tuple[Any, ...]) -> exchange_points.ExchangePoint:
         frame = sys._getframe(2)
         while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_PACKAGE):
             frame = frame.f_back
@@ -66,14 +66,14 @@ class _Runtime:
             name = stem = f"{frame.f_code.co_name.strip('_<>')}.{halo.dim}"
             for number in range(2, len(self._own.points) + 2):
                 name = f"{stem}_{number}" if name in self._own.points else name
-            point = self._points[key] = self._own.points[name] = points.Point(self._own, name, halo)
+            point = self._points[key] = self._own.points[name] = exchange_points.ExchangePoint(self._own, name, halo)
         return point
 
 
 class _Result:
     """Stands for icon4py's ExchangeResult. `started` is None if the mode skipped the exchange."""
 
-    def __init__(self, point: points.Point, started: Any) -> None:
+    def __init__(self, point: exchange_points.ExchangePoint, started: Any) -> None:
         self._point, self._started = point, started
 
     def finish(self, *args: Any, **options: Any) -> None:
@@ -83,15 +83,15 @@ class _Result:
         return self._started is None or bool(self._started.is_ready())
 
 
-def _halo(runtime: Any, name: str, dim: Any) -> points.Halo:
+def _halo(runtime: Any, name: str, dim: Any) -> exchange_points.Halo:
     """icon4py does not know who owns a halo point, so exchange a field that holds each rank's number."""
     if runtime.get_size() == 1:
-        return points.Halo(name, {}, 0)
+        return exchange_points.Halo(name, {}, 0)
     owners = np.full(len(runtime._decomposition_info.global_index(dim)), float(runtime.my_rank()))
     runtime.exchange(dim, owners, stream=importlib.import_module(f"{_OWN_PACKAGE}.definitions").BLOCK)
     counts = collections.Counter(owners.astype(int).tolist())
     owned = counts.pop(runtime.my_rank(), 0)
-    return points.Halo(name, dict(counts), 0, owned)
+    return exchange_points.Halo(name, dict(counts), 0, owned)
 
 
 def _time_programs(own: recorder.Recorder) -> None:

@@ -12,11 +12,10 @@ from collections.abc import Iterable, Mapping
 from typing import Final, NamedTuple
 
 from haloperf.errors import InputError
-from haloperf.recording import annotations, gpu, peers, points, regions
+from haloperf.recording import annotations, exchange_points, gpu, other_ranks, regions
 from haloperf.recording.regions import Mark
-from haloperf.replay import launcher
-from haloperf.results import run, variables
-from haloperf.timing import pauses
+from haloperf.results import environment, run
+from haloperf.system import launcher, pauses
 
 WARMUP_STEPS: Final = 2
 BLOCK_STEPS: Final = 5
@@ -44,13 +43,13 @@ class Recorder:
 
     def __init__(self, mode: str) -> None:
         if mode not in (*run.MODES, "all"):
-            raise InputError(f"{variables.MODE} takes {', '.join(run.MODES[::-1])}, all or off, and got {mode!r}.")
+            raise InputError(f"{environment.MODE} takes {', '.join(run.MODES[::-1])}, all or off, and got {mode!r}.")
         self.asked = typing.cast(run.Mode | typing.Literal["all"], mode)
         self._modes = run.MODES if self.asked == "all" else (self.asked,)
         self.mode: run.Mode = self._modes[-1]
-        self.peers, self.annotator = peers.Peers(), annotations.Annotator()
+        self.peers, self.annotator = other_ranks.Peers(), annotations.Annotator()
         self.gpu: gpu.Gpu | None = None
-        self.points: dict[str, points.Point] = {}
+        self.points: dict[str, exchange_points.ExchangePoint] = {}
         self.libraries: list[str] = []  # Whose versions are stored. With gt4py, its metrics time the kernels.
         self.cells = 0  # That this rank owns, if known.
         self.in_exchange = False
@@ -62,7 +61,7 @@ class Recorder:
         gc.callbacks.append(self._time_collection)
         self.reset()
         if mode != "real" and not launcher.task_number():
-            _log.warning("haloperf: warning: %s=%s %s.", variables.MODE, mode, WRONG_RESULTS)
+            _log.warning("haloperf: warning: %s=%s %s.", environment.MODE, mode, WRONG_RESULTS)
 
     def reset(self) -> None:
         """Forget all steps."""
@@ -79,10 +78,10 @@ class Recorder:
             timed = regions.Around(timed, lambda: self.use_gpu().begin(), lambda: self.use_gpu().end())
         return self.annotator.around(timed, name)
 
-    def point(self, name: str, neighbours: Mapping[int, int] | Iterable[int] | None) -> points.Point:
+    def point(self, name: str, neighbours: Mapping[int, int] | Iterable[int] | None) -> exchange_points.ExchangePoint:
         """Return an exchange point. Those of one name are one."""
-        halo = points.halo_of(name, neighbours)
-        if (known := self.points.setdefault(name, points.Point(self, name, halo))).halo != halo:
+        halo = exchange_points.halo_of(name, neighbours)
+        if (known := self.points.setdefault(name, exchange_points.ExchangePoint(self, name, halo))).halo != halo:
             raise InputError(f"Two exchanges with different neighbours are both named {name!r}. Give each a name.")
         return known
 

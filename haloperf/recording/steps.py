@@ -57,7 +57,7 @@ class _Frame:
     values: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
-class Step:
+class ParsedStep:
     """An innermost region is compute, apart from its exchanges. All other time is the host's."""
 
     def __init__(self, marks: Sequence[Mark], timing: Timing) -> None:

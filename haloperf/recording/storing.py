@@ -13,9 +13,9 @@ import msgspec
 import numpy as np
 
 from haloperf.errors import HaloperfError
-from haloperf.recording import agreement, describing, recorder, regions, steps, template
+from haloperf.recording import common_events, describing, recorder, regions, step_selection, steps
 from haloperf.results import run, samples, writing
-from haloperf.timing import alignment
+from haloperf.system import clock_offset
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
@@ -24,8 +24,8 @@ _log = logging.getLogger(__name__)
 class _Recorded(NamedTuple):
     """One step. `values` starts with the two counters before its first mark."""
 
-    parsed: steps.Step
-    shape: agreement.Shape
+    parsed: steps.ParsedStep
+    shape: step_selection.Shape
     values: samples.Times
 
 
@@ -46,13 +46,13 @@ def store(own: recorder.Recorder, out: Path | None) -> Path:
     timing = on_first(lambda: _common_timing(by_rank_timing))
     recorded = _parse(own.blocks, timing)
     shapes = {number: (own.blocks[number].mode, [step.shape for step in of]) for number, of in recorded.items()}
-    accounts = peers.gather(agreement.Account(own.steps, own.overflowed, own.stray_pops, shapes))
+    accounts = peers.gather(step_selection.Account(own.steps, own.overflowed, own.stray_pops, shapes))
     places = peers.gather(describing.place_of(own))
-    plan = on_first(lambda: agreement.plan(accounts))
+    plan = on_first(lambda: step_selection.plan(accounts))
     with contextlib.ExitStack() as held:
         first = _First(held, lambda: describing.describe(own, places, plan, timing), out)
         on_first(first.begin)
-        where = functools.cache(lambda shape: template.places(plan.template, shape.keys))
+        where = functools.cache(lambda shape: common_events.places(plan.template, shape.keys))
         for number, span in plan.stretches:
             rows = [_row(step, where(step.shape), plan.template) for step in recorded[number][span.start : span.stop]]
             by_rank = peers.gather([np.array(column) for column in zip(*rows, strict=True)])
@@ -88,7 +88,7 @@ class _First:
     ) -> None:
         arrays = [np.array(column) for column in zip(*by_rank, strict=True)]
         block = samples.Samples(arrays[0].shape[1], *arrays)
-        offsets_s, errors_s = np.array([alignment.offset_s(own_s, meetings_s[0]) for own_s in meetings_s]).T
+        offsets_s, errors_s = np.array([clock_offset.offset_s(own_s, meetings_s[0]) for own_s in meetings_s]).T
         self.error_s = max([self.error_s, *errors_s[1:].tolist()])
         aligned = dataclasses.replace(block, start_s=block.start_s - meetings_s[0][-1] - offsets_s[:, None])
         self._writer.append(mode, aligned, run.OWN, warmup=warmup)
@@ -117,9 +117,11 @@ def _common_timing(by_rank: Sequence[steps.Timing]) -> steps.Timing:
 
 def _parse(blocks: dict[int, recorder.Block], timing: steps.Timing) -> dict[int, list[_Recorded]]:
     @functools.cache
-    def parse(marks: tuple[regions.Mark, ...]) -> tuple[steps.Step, agreement.Shape]:
-        step = steps.Step(marks, timing)
-        return step, agreement.Shape(tuple(s.key for s in step.stretches), step.exchanges, frozenset(step.problems))
+    def parse(marks: tuple[regions.Mark, ...]) -> tuple[steps.ParsedStep, step_selection.Shape]:
+        step = steps.ParsedStep(marks, timing)
+        return step, step_selection.Shape(
+            tuple(s.key for s in step.stretches), step.exchanges, frozenset(step.problems)
+        )
 
     def of(block: recorder.Block) -> Iterator[_Recorded]:
         bounds, values = [n for n, mark in enumerate(block.marks) if mark is regions.STEP], np.array(block.values)

@@ -1,1 +1,1 @@
-"""The job: guards, set-up, the timed loop and sampling."""
+"""The synthetic MPI job: guards, set-up, exchanges, the timed loop and sampling."""

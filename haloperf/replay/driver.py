@@ -8,10 +8,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from haloperf.devices import base
-from haloperf.exchange import halo, wire
+from haloperf.replay import timed_loop
+from haloperf.replay.exchange import halo, wire
 from haloperf.results import faults, run, samples
-from haloperf.timing import events, pauses, recorder
-from haloperf.workload import format
+from haloperf.system import pauses
+from haloperf.workload import events, format
 
 _PROBES, _PROBE_ROUNDS, _PROBE_BUSY_S = 100, 3, 100e-6
 # After a block that waited for its core this share of the time, the next one reads that wait around each
@@ -22,7 +23,7 @@ _CONTENDED = 0.05
 class Driver:
     """Holds each mode's script. Everything that can be looked up or allocated is, beforehand."""
 
-    def __init__(self, way: wire.Wire, device: base.Device, plan: base.Plan, planted: faults.Faults) -> None:
+    def __init__(self, way: wire.Wire, device: base.Device, plan: base.RankPlan, planted: faults.Faults) -> None:
         self._way, self._device, self._planted = way, device, planted
         self._ranks, self._exchanges = way.comm.size, plan.step.exchanges()
         self._factors = _factors(
@@ -35,7 +36,7 @@ class Driver:
         self.events = [event for event, _ in placed]
         self.launch_cost_s = self._measure_launch_cost()
         self._common = [self._common_line(event, position, plan) for event, position in placed]
-        self._scripts: dict[tuple[run.Mode, str], tuple[recorder.Script, list[bool]]] = {}
+        self._scripts: dict[tuple[run.Mode, str], tuple[timed_loop.Script, list[bool]]] = {}
         self._watched = [n for n, e in enumerate(self.events) if e.exchange and e.kind in ("sync", "unpack")]
 
     def connect(self, transport: str, exchanges: Mapping[str, halo.HaloExchange]) -> None:
@@ -48,10 +49,12 @@ class Driver:
                     if mode == "real" and (cost := self._exchanges[event.name].cost):
                         busy_s = cost.host_s(event.kind)
                         empty = exchanges[event.name].phases("handshake")
-                        action = recorder.nothing if event.launches else empty[event.kind]
-                launches.append(event.launches and action is not recorder.nothing)
+                        action = timed_loop.nothing if event.launches else empty[event.kind]
+                launches.append(event.launches and action is not timed_loop.nothing)
                 label = event.name if event.kind == "program" else f"{event.name} {event.kind}"
-                script.append((busy_s, action if action is recorder.nothing else self._device.labelled(label, action)))
+                script.append(
+                    (busy_s, action if action is timed_loop.nothing else self._device.labelled(label, action))
+                )
             self._scripts[mode, transport] = script, launches
 
     def run_block(self, mode: run.Mode, steps: int, transport: str = "p2p") -> samples.Samples:
@@ -65,7 +68,7 @@ class Driver:
         with pauses.collections() as collected:
             self._way.clock.meet()
             self._core_readings[:] = [self._core_wait.total_s()]
-            marks = np.array(recorder.record(script, steps))
+            marks = np.array(timed_loop.record(script, steps))
             self._core_readings.append(self._core_wait.total_s())
         launch_starts, launch_durations = self._device.take_times()
 
@@ -93,14 +96,14 @@ class Driver:
         launches = (self._device.labelled("empty launch", self._device.empty_launch()) for _ in range(_PROBES))
         script = [(_PROBE_BUSY_S, launch) for launch in launches]
         self._device.start_timing(_PROBES * _PROBE_ROUNDS)
-        host_s = np.diff(recorder.record(script, _PROBE_ROUNDS)) - _PROBE_BUSY_S
+        host_s = np.diff(timed_loop.record(script, _PROBE_ROUNDS)) - _PROBE_BUSY_S
         self._device.synchronize()
         _, device_s = self._device.take_times()
         return float(np.median(host_s - device_s if self._device.synchronous else host_s))
 
-    def _common_line(self, event: run.Event, position: int | None, plan: base.Plan) -> tuple[float, base.Launch]:
+    def _common_line(self, event: run.Event, position: int | None, plan: base.RankPlan) -> tuple[float, base.Launch]:
         if event.exchange:
-            return 0.0, recorder.nothing
+            return 0.0, timed_loop.nothing
         if position is None:
             return 0.0, self._device.synchronize
         if event.kind == "readback":

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -16,11 +16,12 @@ from mpi4py import MPI
 from haloperf import units
 from haloperf.devices import base, selection
 from haloperf.errors import InputError
-from haloperf.exchange import gpu_aware, halo, links, wire
-from haloperf.grid import generated, halos, interior, mesh, partition, source
-from haloperf.replay import driver, job, machine, transports
-from haloperf.results import faults, run, variables
-from haloperf.workload import format, loading, local
+from haloperf.replay import driver, transport_choice
+from haloperf.replay.exchange import halo, links, wire
+from haloperf.results import environment, faults, run
+from haloperf.system import gpu_aware, job, machine
+from haloperf.workload import format, loading, per_rank
+from haloperf.workload.grid import generated, halos, interior, mesh, partition, source
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ _log = logging.getLogger(__name__)
 class Replay:
     """One rank, ready to step."""
 
-    plan: base.Plan
+    plan: base.RankPlan
     way: wire.Wire
     device: base.Device
     exchanges: dict[str, dict[str, halo.HaloExchange]]  # By transport and name.
@@ -37,7 +38,7 @@ class Replay:
     driver: driver.Driver
 
 
-def load_step(ranks: job.Job, settings: run.Settings) -> tuple[local.Step, str]:
+def load_step(ranks: job.Job, settings: run.Settings) -> tuple[per_rank.Step, str]:
     """Return the step and its TOML. Only rank 0 touches the file."""
     loaded = None
     with ranks.together():
@@ -46,13 +47,13 @@ def load_step(ranks: job.Job, settings: run.Settings) -> tuple[local.Step, str]:
             workload = loading.parse(text, settings.workload)
             cfl = cast(format.Cfl | None, settings.cfl or None)
             loaded = (
-                local.make_step(workload, settings.profile or None, cfl, settings.levels, overlap=settings.overlap),
+                per_rank.make_step(workload, settings.profile or None, cfl, settings.levels, overlap=settings.overlap),
                 text,
             )
-    return cast(tuple[local.Step, str], ranks.comm.bcast(loaded))
+    return cast(tuple[per_rank.Step, str], ranks.comm.bcast(loaded))
 
 
-def choose_device(ranks: job.Job, settings: run.Settings, step: local.Step) -> tuple[selection.Choice, run.Settings]:
+def choose_device(ranks: job.Job, settings: run.Settings, step: per_rank.Step) -> tuple[selection.Choice, run.Settings]:
     """Agree on the device, and resolve the settings that depend on it."""
     with ranks.together():
         choice = selection.choose(settings.device, ranks.node.rank)
@@ -71,12 +72,12 @@ def choose_device(ranks: job.Job, settings: run.Settings, step: local.Step) -> t
                 raise InputError("--gpu-buffers device needs a GPU, and --device cpu has only host buffers.")
             if choice.name == "cuda" and ranks.size > 1 and "real" in settings.modes:
                 gpu_aware.require_gpu_aware_mpi()
-        transport = transports.resolve(resolved, step)
+        transport = transport_choice.resolve(resolved, step)
     if settings.device == "auto":
         _log.info("device: %s", f"cuda ({choice.gpu.name})" if choice.gpu else "emulated, as there is no GPU")
     resolved = msgspec.structs.replace(resolved, transport=ranks.comm.bcast(transport))
     with ranks.together():
-        libraries = transports.libraries(resolved)
+        libraries = transport_choice.libraries(resolved)
     return dataclasses.replace(choice, libraries=(*choice.libraries, *libraries.items())), resolved
 
 
@@ -99,7 +100,7 @@ def distribute_grid(ranks: job.Job, settings: run.Settings) -> tuple[halos.Subdo
     return interior.first(subdomain) if settings.overlap else subdomain, ranks.comm.bcast(summary)
 
 
-def build(ranks: job.Job, settings: run.Settings, step: local.Step, subdomain: halos.Subdomain) -> Replay:
+def build(ranks: job.Job, settings: run.Settings, step: per_rank.Step, subdomain: halos.Subdomain) -> Replay:
     """Allocate fields and buffers, and compile."""
     plan = base.make_plan(
         step,
@@ -132,18 +133,18 @@ def build(ranks: job.Job, settings: run.Settings, step: local.Step, subdomain: h
 
 def describe_ranks(ranks: job.Job, choice: selection.Choice, replay: Replay) -> tuple[run.Rank, ...]:
     """Gather where each rank runs and what it holds. Empty except on rank 0."""
-    shares: dict[str, run.Share] = {
-        dim: run.Share(level_ends=points.level_ends, receives=points.halo_by_owner)
+    shares: dict[str, run.HeldPoints] = {
+        dim: run.HeldPoints(level_ends=points.level_ends, receives=points.halo_by_owner)
         for dim, points in replay.plan.subdomain.points.items()
     }
-    first = ranks.comm.bcast(seen := variables.recorded(os.environ))
+    first = ranks.comm.bcast(seen := environment.recorded(os.environ))
     own = run.Rank(
         host=MPI.Get_processor_name(),
         cpus=machine.usable_cpus(),
         gpu=choice.gpu,
         launch_cost_s=replay.driver.launch_cost_s,
         shares=shares,
-        environment=variables.differing(seen, first),
+        environment=environment.differing(seen, first),
     )
     return tuple(ranks.comm.gather(own) or ())
 
@@ -174,7 +175,7 @@ def _naming_memory() -> Iterator[None]:
         ) from error
 
 
-def _require_memory(ranks: job.Job, plan: base.Plan) -> None:
+def _require_memory(ranks: job.Job, plan: base.RankPlan) -> None:
     """Refuse what the kernel would answer by killing the job."""
     needed = ranks.node.allreduce(plan.layout.size * plan.layout.dtype.itemsize)
     available = ranks.node.bcast(psutil.virtual_memory().available)
@@ -184,3 +185,17 @@ def _require_memory(ranks: job.Job, plan: base.Plan) -> None:
                 f"The fields take {units.format_bytes(needed)} on this node, and {units.format_bytes(available)} "
                 "is free. Use more nodes, a coarser grid, fewer --levels or --device emulated."
             )
+
+
+def slow_launch(ranks: Sequence[run.Rank], step: per_rank.Step) -> list[run.Caveat]:
+    """Warn if our own launches add more than a tenth to the profile's host time."""
+    programs = (step.workload.programs[op.name] for op in step.operations if op.action == "program")
+    host_s = [program.cost[step.profile].host_us * 1e-6 for program in programs]
+    launch_s = max(rank.launch_cost_s for rank in ranks)
+    if (excess_s := sum(max(0.0, launch_s - asked) for asked in host_s)) <= 0.1 * sum(host_s):
+        return []
+    message = (
+        f"A launch costs haloperf itself {units.format_duration(launch_s)}, more than the {step.profile} profile "
+        f"allows. Up to {units.format_duration(excess_s)} of Python time per step is therefore not the model's."
+    )
+    return [run.Caveat(kind="slow-launch", message=message)]

@@ -10,10 +10,10 @@ import numpy as np
 from mpi4py import MPI
 
 from haloperf import units
-from haloperf.attribution import statistics
 from haloperf.errors import HaloperfError
-from haloperf.replay import driver, job, watchdog
-from haloperf.results import run, samples, writing
+from haloperf.replay import driver, watchdog
+from haloperf.results import run, samples, statistics, writing
+from haloperf.system import job
 
 # Long enough for waits to travel between ranks, short enough for the modes to share any drift.
 _BLOCK_STEPS = 5

@@ -14,11 +14,12 @@ from mpi4py import MPI
 from haloperf import signals
 from haloperf.devices import selection
 from haloperf.errors import WrongHaloError
-from haloperf.exchange import check, halo, library, transport
-from haloperf.replay import job, launcher, machine, placement, preparation, sampling, transports, watchdog
-from haloperf.results import faults, run, variables, writing
-from haloperf.timing import events
-from haloperf.workload import local
+from haloperf.replay import preparation, sampling, transport_choice, watchdog
+from haloperf.replay.exchange import check, halo, transport
+from haloperf.results import environment as variables
+from haloperf.results import faults, run, writing
+from haloperf.system import job, launcher, machine, mpi_library, placement
+from haloperf.workload import events, per_rank
 
 _log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def replay(world: MPI.Intracomm, settings: run.Settings, out: Path | None, watch
 def _measure(
     ranks: job.Job,
     settings: run.Settings,
-    step: local.Step,
+    step: per_rank.Step,
     workload_toml: str,
     writer: writing.RunWriter | None,
     watchdog_s: float,
@@ -72,11 +73,11 @@ def _measure(
     timers = events.timers_of(prepared.driver.events, step.workload)
     planted = faults.parse(settings.inject)
     exchanges = ranks.size > 1 and bool(prepared.plan.exchanged)
-    caveats = placement.caveats(placed) + machine.slow_launch(placed, step) if ranks.is_root else []
+    caveats = placement.caveats(placed) + preparation.slow_launch(placed, step) if ranks.is_root else []
     if planted.delays_messages and not (exchanges and settings.sends_messages):
         message = "The injected latency or bandwidth does nothing, as this run sends no halo message."
         caveats.append(run.Caveat(kind="idle-setting", message=message))
-    caveats += transports.caveats(settings, step)
+    caveats += transport_choice.caveats(settings, step)
     for caveat in caveats:
         _log.warning("%s", caveat.message)
     if writer:
@@ -140,7 +141,9 @@ def _measure(
         checksum=checksum,
         warnings=tuple(caveats),
         machine=machine.describe(),
-        libraries=machine.libraries("mpi4py", "numpy", "numba") | {"mpi": library.version()} | dict(choice.libraries),
+        libraries=machine.libraries("mpi4py", "numpy", "numba")
+        | {"mpi": mpi_library.version()}
+        | dict(choice.libraries),
         environment=environment,
         ranks=placed,
         exchanges={
@@ -155,7 +158,7 @@ def _measure(
         events=tuple(prepared.driver.events),
         timers=tuple(timers),
         workload_toml=workload_toml,
-        ignored_variables=tuple(library.ignored(environment)),
+        ignored_variables=tuple(mpi_library.ignored(environment)),
         stopped_by=sampler.stopped_by,
         clock_error_s=clock_error_s,
     )

@@ -10,8 +10,8 @@ from types import FrameType
 
 from mpi4py import MPI
 
+from haloperf.replay import timed_loop
 from haloperf.results import run
-from haloperf.timing import recorder
 
 _LOOKS = 4  # In each limit. A look takes the GIL from the timed loop for some microseconds.
 _OTHERS_SPEAK_S = 1.0
@@ -59,7 +59,7 @@ class Watchdog:
                 self._abort(now[1])
 
     def _events_done(self, frame: FrameType | None) -> int | None:
-        while frame and frame.f_code is not recorder.record.__code__:
+        while frame and frame.f_code is not timed_loop.record.__code__:
             frame = frame.f_back
         timing = frame.f_locals if frame else {}
         return len(timing["marks"]) - 1 if "marks" in timing and len(timing["script"]) == len(self._events) else None

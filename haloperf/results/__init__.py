@@ -1,1 +1,1 @@
-"""What a run and a timer report are, and how a run is stored."""
+"""The stored formats, and the values that the packages share."""

@@ -132,7 +132,7 @@ class Timer(Record, frozen=True):
     calls: Annotated[tuple[Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)], ...], msgspec.Meta(min_length=1)]
 
 
-class Share(Record, frozen=True):
+class HeldPoints(Record, frozen=True):
     """One rank's cells, edges or vertices.
 
     `level_ends` counts the owned points, then those with each further level of the halo. `receives` counts
@@ -168,7 +168,7 @@ class Rank(Record, frozen=True):
     cpus: tuple[int, ...]
     gpu: Gpu | None
     launch_cost_s: float
-    shares: dict[str, Share]
+    shares: dict[str, HeldPoints]
     environment: dict[str, str | None] = {}
 
 

@@ -62,7 +62,7 @@ class Case(run.Record, frozen=True):
     setting: Setting
 
 
-class Plan(run.Record, frozen=True):
+class SweepPlan(run.Record, frozen=True):
     """A sweep file, multiplied out."""
 
     format: int
@@ -118,7 +118,7 @@ class StoredSweep:
     """A sweep's folder and its plan."""
 
     folder: Path
-    plan: Plan
+    plan: SweepPlan
 
     def launch(self, case: Case, repeat: int) -> Launch:
         """Return a launch, whether it has run or not. Repeats count from 1."""
@@ -147,7 +147,7 @@ def open_sweep(folder: Path) -> StoredSweep:
     file = folder / PLAN_FILE
     if (version := _decode(file, _Version).format) != FORMAT_VERSION:
         raise InputError(f"{file} has format {version}, and this haloperf reads {FORMAT_VERSION}. Upgrade haloperf.")
-    return StoredSweep(folder, _decode(file, Plan))
+    return StoredSweep(folder, _decode(file, SweepPlan))
 
 
 def _decode(file: Path, kind: type[_Stored]) -> _Stored:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from haloperf.results import run
 
 
-class Pair(NamedTuple):
+class RankPair(NamedTuple):
     """What one rank sends to another in a step."""
 
     sender: int
@@ -15,7 +15,7 @@ class Pair(NamedTuple):
     messages: int
 
 
-def of(description: run.Run) -> list[Pair]:
+def of(description: run.Run) -> list[RankPair]:
     """Add up the step's exchanges."""
     calls = collections.Counter(
         description.exchanges[event.name] for event in description.events if event.kind == "post"
@@ -26,4 +26,4 @@ def of(description: run.Run) -> list[Pair]:
             for sender, points in rank.shares[exchange.dim].receives.items():
                 sizes[sender, receiver] += count * points * exchange.bytes_per_point
                 counts[sender, receiver] += count
-    return [Pair(*ranks, sizes[ranks], counts[ranks]) for ranks in sorted(sizes)]
+    return [RankPair(*ranks, sizes[ranks], counts[ranks]) for ranks in sorted(sizes)]

@@ -144,7 +144,7 @@ def _create_time_variables(group: netCDF4.Dataset) -> None:
         variable.setncatts({"long_name": meaning, "units": "s", "coordinates": coordinates})
 
 
-def _write_traffic(group: netCDF4.Dataset, pairs: Sequence[traffic.Pair]) -> None:
+def _write_traffic(group: netCDF4.Dataset, pairs: Sequence[traffic.RankPair]) -> None:
     group.createDimension("pair", None)
-    for column, name in enumerate(traffic.Pair._fields):
+    for column, name in enumerate(traffic.RankPair._fields):
         group.createVariable(name, "i8", ("pair",))[:] = np.array([pair[column] for pair in pairs], np.int64)

@@ -1,1 +1,1 @@
-"""The model step as data: programs, exchanges and cost profiles."""
+"""The grid and the model's step as data."""

@@ -4,12 +4,10 @@ from typing import Annotated, Final, Literal, TypeAlias
 
 import msgspec
 
-from haloperf.grid import mesh
+from haloperf.workload.grid import mesh
 
 FORMAT_VERSION: Final = 1
 MAX_LEVELS: Final = 1000
-STEP_TIMER: Final = "integrate_nh"
-TOTAL_TIMER: Final = "total"
 
 # Names become table rows and spreadsheet cells, so they hold no blank and start no formula.
 Name: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*\Z", max_length=200)]

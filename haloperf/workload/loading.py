@@ -9,8 +9,8 @@ import msgspec
 
 from haloperf import documents
 from haloperf.errors import InputError
-from haloperf.grid import mesh
 from haloperf.workload import format, rules
+from haloperf.workload.grid import mesh
 
 BUILT_IN: Final = ("icon-2025", "icon-2026")
 

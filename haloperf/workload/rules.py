@@ -5,8 +5,9 @@ import itertools
 from collections.abc import Collection, Iterator
 from typing import Final
 
-from haloperf.grid import mesh
-from haloperf.workload import format, schedule
+from haloperf.results import timer_tree
+from haloperf.workload import format, unrolling
+from haloperf.workload.grid import mesh
 
 MAX_OPERATIONS: Final = 5000
 
@@ -70,7 +71,8 @@ def _timer_names(workload: format.Workload) -> Iterator[str]:
     groups |= {readback.timer for readback in workload.readbacks.values()}
     generated = {f"{section}.{suffix}" for section in sections for suffix in _GENERATED_TIMERS}
     uses = {
-        "haloperf's own timer": {format.TOTAL_TIMER, format.STEP_TIMER, f"{format.STEP_TIMER}.sync"} | generated,
+        "haloperf's own timer": {timer_tree.TOTAL_TIMER, timer_tree.STEP_TIMER, f"{timer_tree.STEP_TIMER}.sync"}
+        | generated,
         "a section": sections,
         "a timer group": {group for group in groups if group} - sections,
         "a program": set(workload.programs),
@@ -82,12 +84,12 @@ def _timer_names(workload: format.Workload) -> Iterator[str]:
 
 
 def _step(workload: format.Workload) -> Iterator[str]:
-    operations = list(itertools.islice(schedule.unroll(workload, "flattened"), MAX_OPERATIONS + 1))
+    operations = list(itertools.islice(unrolling.unroll(workload, "flattened"), MAX_OPERATIONS + 1))
     if len(operations) > MAX_OPERATIONS:
         yield f"one step has more than {MAX_OPERATIONS} programs, exchanges and read-backs"
     if not any(operation.action == "program" for operation in operations):
         yield "the step runs no program"
-    in_flight: dict[str, schedule.Operation] = {}
+    in_flight: dict[str, unrolling.Operation] = {}
     for operation in operations:
         name = operation.name
         if operation.action == "finish":

@@ -3,8 +3,8 @@
 import functools
 
 from haloperf.devices import base
-from haloperf.grid import generated, halos, interior, partition
-from haloperf.workload import loading, local
+from haloperf.workload import loading, per_rank
+from haloperf.workload.grid import generated, halos, interior, partition
 
 # One substep: 1,000 us of device time behind 100 us of host time, an exchange, then 300 behind 200.
 TINY_WORKLOAD = """
@@ -50,7 +50,9 @@ def decomposition(ranks, bisections=1, method="geometric", levels=None):
 
 
 def step(text=None, *, name="icon-2025", profile=None, cfl=None, levels=4, overlap=False):
-    return local.make_step(loading.parse(text or loading.read_text(name), name), profile, cfl, levels, overlap=overlap)
+    return per_rank.make_step(
+        loading.parse(text or loading.read_text(name), name), profile, cfl, levels, overlap=overlap
+    )
 
 
 def plan(of_step=None, *, ranks=2, rank=0, bisections=1, stencils=True, **fields):

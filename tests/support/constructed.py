@@ -5,9 +5,9 @@ import datetime
 import msgspec
 import numpy as np
 
-from haloperf.attribution import explanation
-from haloperf.results import matching, reading, run, samples, writing
-from haloperf.timing import events
+from haloperf.attribution.runs import explanation
+from haloperf.results import compatibility, reading, run, samples, writing
+from haloperf.workload import events
 from tests.support import building
 
 US = 1e-6
@@ -38,7 +38,9 @@ def describe(ranks=2, mode="all", text=building.TINY_WORKLOAD, *, synchronous=Fa
 
     def rank(number):
         neighbours = {(number - 1) % ranks, (number + 1) % ranks} - {number}
-        share = run.Share(level_ends=(160, 160, 160 + 20 * len(neighbours)), receives=dict.fromkeys(neighbours, 20))
+        share = run.HeldPoints(
+            level_ends=(160, 160, 160 + 20 * len(neighbours)), receives=dict.fromkeys(neighbours, 20)
+        )
         return run.Rank(host="node", cpus=(number,), gpu=None, launch_cost_s=0.0, shares=dict.fromkeys(DIMS, share))
 
     return run.Run(
@@ -116,7 +118,7 @@ def microseconds(estimates):
 
 
 def explained(folder, costs=plain_costs, **options):
-    return explanation.explain(matching.by_mode([store(folder, costs, **options)]))
+    return explanation.explain(compatibility.by_mode([store(folder, costs, **options)]))
 
 
 def store(folder, costs=plain_costs, *, blocks=(2, 2, 2, 2, 2), description=None, spoil=None, **changes):

@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from haloperf.attribution.logs import means, ranges, roles
-from haloperf.attribution.statistics import Estimate
-from haloperf.results import report
+from haloperf.attribution.logs import means, timer_roles
+from haloperf.results import bounds, timer_report
+from haloperf.results.statistics import Estimate
 
 _LATE_SHARE = 0.01
 
@@ -14,7 +14,7 @@ _LATE_SHARE = 0.01
 class Timed:
     """One chosen timer's mean, its least and most on a rank, and the time of its calls if each were the shortest."""
 
-    chosen: roles.Chosen
+    chosen: timer_roles.Chosen
     mean: Estimate
     least: float | None
     most: float | None
@@ -22,7 +22,7 @@ class Timed:
 
 
 def of_chosen(
-    chosen: Sequence[roles.Chosen], timers: report.Report, ranks: int | None, factor: float, steady: bool
+    chosen: Sequence[timer_roles.Chosen], timers: timer_report.Report, ranks: int | None, factor: float, steady: bool
 ) -> Iterator[Timed]:
     """Scale the timers by `factor`. `steady` leaves their first calls out."""
     for one in chosen:
@@ -32,7 +32,7 @@ def of_chosen(
             least = 0.0 if row.ranks and ranks and row.ranks < ranks else row.total_min_s
             floor = (row.t_min_s or 0) * (row.calls or 0) / (ranks or 1)
             yield Timed(
-                one, ranges.times(mean, factor), None if spoiled or factor != 1 else least, row.total_max_s, floor
+                one, bounds.times(mean, factor), None if spoiled or factor != 1 else least, row.total_max_s, floor
             )
 
 
@@ -45,31 +45,31 @@ def _counted(timed: Sequence[Timed]) -> Sequence[Timed]:
 
 def inside_timers(timed: Sequence[Timed], whole_s: float) -> Estimate:
     """Return the time in all of them: from what is sure not to overlap, up to their sum."""
-    sure = ranges.total(one.mean for one in (*_counted(timed), *(t for t in timed if t.chosen.role == "waiting")))
-    return ranges.clipped(ranges.between(ranges.low(sure), sure.s, sum(ranges.high(t.mean) for t in timed)), whole_s)
+    sure = bounds.total(one.mean for one in (*_counted(timed), *(t for t in timed if t.chosen.role == "waiting")))
+    return bounds.clipped(bounds.between(bounds.low(sure), sure.s, sum(bounds.high(t.mean) for t in timed)), whole_s)
 
 
 def parted(timed: Sequence[Timed], whole_s: float, ranks: int | None) -> tuple[Estimate, Estimate]:
     """Return communication and waiting. The rank that spends least time in exchanges waits least."""
     counted, inside = _counted(timed), inside_timers(timed, whole_s)
     if ranks == 1:
-        return inside, ranges.ZERO
+        return inside, bounds.ZERO
     waiting_s = min(inside.s, sum(one.mean.s for one in timed if one.chosen.role == "waiting"))
-    mean = ranges.total(one.mean for one in counted)
+    mean = bounds.total(one.mean for one in counted)
     least_s = sum(one.mean.s if one.least is None else min(one.least, one.mean.s) for one in counted)
     # That rank may be the slowest in each other timer.
-    most_s = sum(ranges.high(one.mean) if one.most is None else one.most for one in counted)
+    most_s = sum(bounds.high(one.mean) if one.most is None else one.most for one in counted)
     ceiling_s = min(
-        [ranges.high(mean), *(most_s - t.most + t.least for t in counted if t.most and t.least is not None)]
+        [bounds.high(mean), *(most_s - t.most + t.least for t in counted if t.most and t.least is not None)]
     )
     if (totals_s := by_rank(timed)) and len(totals_s) == ranks:
         least_s = ceiling_s = min(totals_s.values())
     floor_s = min(sum(one.floor for one in counted), least_s := min(least_s, inside.s - waiting_s))
-    unsure_s = max(0, ranges.high(inside) - waiting_s - ranges.high(mean))
+    unsure_s = max(0, bounds.high(inside) - waiting_s - bounds.high(mean))
     return (
-        ranges.clipped(ranges.between(floor_s, least_s, ceiling_s + unsure_s), whole_s),
-        ranges.between(
-            waiting_s + max(0, ranges.low(mean) - ceiling_s), inside.s - least_s, ranges.high(inside) - floor_s
+        bounds.clipped(bounds.between(floor_s, least_s, ceiling_s + unsure_s), whole_s),
+        bounds.between(
+            waiting_s + max(0, bounds.low(mean) - ceiling_s), inside.s - least_s, bounds.high(inside) - floor_s
         ),
     )
 
@@ -82,9 +82,9 @@ def by_rank(timed: Sequence[Timed]) -> dict[int, float]:
     return {rank: sum(of.get(rank, 0) for of in totals) for own in totals for rank in own} if usable else {}
 
 
-def late_rank(timers: report.Report, timed: Sequence[Timed], imbalance: Estimate, whole_s: float) -> int | None:
+def late_rank(timers: timer_report.Report, timed: Sequence[Timed], imbalance: Estimate, whole_s: float) -> int | None:
     """Name the rank that waits least, if the others surely wait."""
-    if ranges.low(imbalance) < _LATE_SHARE * whole_s or timers.format == "Kokkos":  # Its files hold no rank.
+    if bounds.low(imbalance) < _LATE_SHARE * whole_s or timers.format == "Kokkos":  # Its files hold no rank.
         return None
     if timers.busiest_rank is not None or not (counted := _counted(timed)):
         return timers.busiest_rank
@@ -92,7 +92,7 @@ def late_rank(timers: report.Report, timed: Sequence[Timed], imbalance: Estimate
     return min(totals_s, key=totals_s.__getitem__, default=largest.chosen.row.total_min_rank)
 
 
-def uncovered_s(timers: report.Report, timed: Sequence[Timed], whole_s: float, ranks: int | None) -> float:
+def uncovered_s(timers: timer_report.Report, timed: Sequence[Timed], whole_s: float, ranks: int | None) -> float:
     """Return the part of ICON's step in which no timer is around the exchanges."""
     names = [one.chosen.row.name for one in timed]
     sections = [timers.row(name.removesuffix(".exch")) for name in names if name.endswith(".exch")]

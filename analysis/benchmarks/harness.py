@@ -1,0 +1,87 @@
+"""Launching runs, and holding figures against targets."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from haloperf.devices import base, selection
+from haloperf.results import reading, statistics
+from haloperf.workload import loading, per_rank
+from haloperf.workload.grid import halos, partition, source
+
+_scratch = tempfile.TemporaryDirectory(prefix="haloperf-benchmarks-")
+_missed = []
+
+
+def report(what, value, unit, *, at_most=None, at_least=None):
+    met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
+    target = f"<= {at_most}" if at_most is not None else f">= {at_least}" if at_least is not None else ""
+    print(f"{what:76} {value:9.3f} {unit:3} {target:8} {'' if not target else 'met' if met else 'MISSED'}", flush=True)
+    if not met:
+        _missed.append(what)
+
+
+def finish():
+    sys.exit(bool(_missed))
+
+
+def scratch_folder():
+    return Path(tempfile.mkdtemp(dir=_scratch.name))
+
+
+def mpiexec(ranks=2):
+    return [str(Path(sys.executable).with_name("mpiexec")), "-n", str(ranks), "-bind-to", "core"]
+
+
+def run(*arguments, program=("-m", "haloperf"), variables=None, ranks=2):
+    """Run on pinned ranks and return the folder."""
+    out = scratch_folder()
+    command = [*mpiexec(ranks), sys.executable, *program, *map(str, arguments), "--out", out]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (variables or {}))
+    if done.returncode:
+        sys.exit(done.stderr)
+    return out
+
+
+def json_of(*arguments):
+    command = [sys.executable, "-m", "haloperf", *map(str, arguments), "--format", "json"]
+    return json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+
+
+def step_s(folder):
+    return statistics.estimate(reading.open_run(folder).step_s("real")).s
+
+
+def report_cost(what, arguments, most_s, most_gb):
+    """Time a command. Then run it again for its peak memory: that of all its processes, with shared pages once."""
+    command, began = [sys.executable, "-m", "haloperf", *map(str, arguments)], time.perf_counter()
+    subprocess.run(command, capture_output=True, check=True)
+    report(what, time.perf_counter() - began, "s", at_most=most_s)
+    process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(one.memory_full_info().pss for one in (process, *process.children())))
+        time.sleep(0.02)
+    report(f"{what}, memory", peak * 1e-9, "GB", at_most=most_gb)
+
+
+def has_gpu():
+    return selection.choose("auto", 0).name == "cuda"
+
+
+def decomposition(grid_name, ranks=2):
+    grid = source.load_grid(grid_name, ranks)
+    return halos.Decomposition(grid, partition.cell_owners(grid, ranks, "geometric"), ranks)
+
+
+def default_plan(*, stencils, text=None):
+    """Rank 0's part of the default run on 2 ranks."""
+    step = per_rank.make_step(loading.parse(text or loading.read_text("icon-2025"), "icon-2025"), None, None, 80)
+    return base.make_plan(step, decomposition("R2B5").subdomain(0), with_stencils=stencils)

@@ -1,1 +1,0 @@
-"""From paths to answers, for the commands and for Python."""

@@ -1,0 +1,156 @@
+"""All that `explain` says about a run, or about one run per mode."""
+
+import dataclasses
+import functools
+
+from haloperf.attribution import causes
+from haloperf.attribution.runs import breakdown, efficiency, remedies, step_series, transports
+from haloperf.attribution.runs import model_check as fidelity
+from haloperf.attribution.runs import warnings as doubts
+from haloperf.attribution.runs.remedies import Remedy, Tolerance
+from haloperf.results import compatibility, run, samples, statistics
+
+
+class Explanation(run.Record, frozen=True):
+    """The split of `mode`, the fullest that was measured. What this mode cannot show is None."""
+
+    source: str
+    ranks: int
+    device: str
+    measured: str
+    modelled: str
+    mode: run.Mode
+    step_s: float
+    steps: dict[run.Mode, int]
+    outliers: dict[run.Mode, int]
+    modes: dict[run.Mode, statistics.Estimate]
+    causes: causes.Causes
+    late_rank: int | None
+    details: breakdown.Details
+    efficiency: efficiency.Efficiency
+    overlap: bool
+    transport: str | None
+    transports: tuple[transports.RankedTransport, ...]
+    remedies: tuple[Remedy, ...]
+    latency_tolerance: tuple[Tolerance, ...]
+    model_check: dict[run.Mode, fidelity.Check]
+    warnings: tuple[run.Caveat, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Analysis:
+    """The figures of the fullest mode, each worked out when it is first needed."""
+
+    runs: compatibility.ByMode
+
+    @property
+    def mode(self) -> run.Mode:
+        """Return the fullest mode."""
+        return list(self.runs)[-1]
+
+    @property
+    def description(self) -> run.Run:
+        """Describe the run of the fullest mode."""
+        return self.runs[self.mode].description
+
+    @property
+    def knows_communication(self) -> bool:
+        """Tell whether the mode sends messages, or there is no rank to send them to."""
+        return self.mode in ("handshake", "real") or len(self.description.ranks) == 1
+
+    @functools.cached_property
+    def survey(self) -> step_series.StepSeries:
+        """Replay the fullest mode."""
+        return step_series.take(self.runs[self.mode], self.mode)
+
+    @functools.cached_property
+    def step_s(self) -> dict[run.Mode, samples.Times]:
+        """Return each mode's steps."""
+        return {m: self.survey.step_s if m == self.mode else stored.step_s(m) for m, stored in self.runs.items()}
+
+    @functools.cached_property
+    def kept(self) -> dict[run.Mode, statistics.Mask]:
+        """Mark each mode's steps that are not outliers."""
+        return {m: statistics.typical(s, vary=self.runs[m].description.steps_vary) for m, s in self.step_s.items()}
+
+    @functools.cached_property
+    def modes(self) -> dict[run.Mode, statistics.Estimate]:
+        """Estimate each mode's step time."""
+        return {mode: statistics.estimate(times, self.kept[mode]) for mode, times in self.step_s.items()}
+
+    @property
+    def step(self) -> statistics.Estimate:
+        """Estimate the fullest mode's step time."""
+        return self.modes[self.mode]
+
+    @functools.cached_property
+    def causes(self) -> causes.Causes:
+        """Estimate the causes."""
+        found: causes.Causes = {cause: self.survey.estimate(values) for cause, values in self.survey.by_cause.items()}
+        return found if self.knows_communication else found | {"communication": None}
+
+    @functools.cached_property
+    def efficiency(self) -> efficiency.Efficiency:
+        """Work out the POP and TALP efficiencies."""
+        return efficiency.of(self.survey.totals, self.survey.model, self.step.s, has_messages=self.knows_communication)
+
+    @functools.cached_property
+    def model_check(self) -> dict[run.Mode, fidelity.Check]:
+        """Hold the model against the measured modes."""
+        return fidelity.checks(self.survey.model, self.mode, self.modes, vary=self.description.steps_vary)
+
+    @functools.cached_property
+    def warnings(self) -> tuple[run.Caveat, ...]:
+        """List the runs' own warnings, then those from their samples."""
+        stored = dict.fromkeys(caveat for stored in self.runs.values() for caveat in stored.description.warnings)
+        unseen = [doubts.UNSEEN_FLIGHTS] * (self.description.flights_unseen and self.knows_communication)
+        return (*stored, *unseen, *doubts.caveats(self.survey, self.mode, self.step_s, self.model_check))
+
+    @functools.cached_property
+    def late_rank(self) -> int | None:
+        """Name the rank that the others wait for."""
+        return breakdown.late_rank(self.survey)
+
+    @property
+    def moves_halos(self) -> bool:
+        """Tell whether the mode sends any values."""
+        return self.mode == "real" and len(self.description.ranks) > 1 and bool(self.description.exchanges)
+
+    @functools.cached_property
+    def standings(self) -> tuple[transports.RankedTransport, ...]:
+        """Rank the transports."""
+        return transports.ranking(self.runs["real"], self.survey) if self.moves_halos else ()
+
+    def explained(self) -> Explanation:
+        """Break the causes down, and rank the remedies."""
+        description, surveyed = self.description, self.survey
+        return Explanation(
+            source=", ".join(dict.fromkeys(str(stored.folder) for stored in self.runs.values())),
+            ranks=len(description.ranks),
+            device=description.settings.device,
+            measured=description.measured,
+            modelled=description.modelled,
+            mode=self.mode,
+            step_s=self.step.s,
+            steps={mode: len(times) for mode, times in self.step_s.items()},
+            outliers={mode: int((~kept).sum()) for mode, kept in self.kept.items()},
+            modes=self.modes,
+            causes=self.causes,
+            late_rank=self.late_rank,
+            details=breakdown.of(
+                surveyed, has_messages=self.knows_communication, sees_flights=not description.flights_unseen
+            ),
+            efficiency=self.efficiency,
+            overlap=description.settings.overlap,
+            transport=description.settings.transports[0] if self.moves_halos else None,
+            transports=self.standings,
+            remedies=remedies.ranked(surveyed.model, description, self.mode),
+            latency_tolerance=() if description.flights_unseen else remedies.latency_tolerance(surveyed.model),
+            model_check=self.model_check,
+            warnings=self.warnings,
+        )
+
+
+def explain(runs: compatibility.ByMode) -> Explanation:
+    """Estimate each mode's step time, split that of the fullest, and rank the remedies."""
+    return Analysis(runs).explained()

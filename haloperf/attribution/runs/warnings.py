@@ -1,0 +1,110 @@
+"""Warnings that the samples themselves give."""
+
+from collections.abc import Iterator, Mapping
+from typing import Final
+
+import numpy as np
+
+from haloperf import units
+from haloperf.attribution import causes
+from haloperf.attribution.runs import model_check, step_series
+from haloperf.results import run, samples, statistics
+
+NOTABLE: Final = 0.02  # A share of the step.
+UNSEEN_FLIGHTS: Final = run.Caveat(
+    kind="unknown-value",
+    message="An exchange in two calls does not show when its messages arrive. The causes hold, but what overlap hides "
+    "is unknown. Remedies and predictions take the time in its second call as fixed, and may overstate a change.",
+)
+_FEWEST_STEPS = 10
+_BUSY_CORE = _WIDE = 0.05
+
+
+def caveats(
+    surveyed: step_series.StepSeries,
+    mode: run.Mode,
+    step_s: Mapping[run.Mode, samples.Times],
+    checks: Mapping[run.Mode, model_check.Check],
+) -> Iterator[run.Caveat]:
+    """Yield each kind once. `surveyed` is of `mode`, and `step_s` has every mode's steps."""
+    messages: dict[run.WarningKind, str | None] = {
+        "busy-core": _busy_core(surveyed),
+        "drift": next(filter(None, (_drift(name, step_s[name]) for name in reversed(list(step_s)))), None),
+        "outliers": _outliers(surveyed, mode),
+        "few-samples": _few_samples(surveyed, mode),
+        "unexplained": _unexplained(surveyed),
+        "model-misfit": _misfit(mode, checks),
+    }
+    return (run.Caveat(kind=kind, message=message) for kind, message in messages.items() if message)
+
+
+def _busy_core(surveyed: step_series.StepSeries) -> str | None:
+    shares = surveyed.stalled_s.mean(axis=0) / surveyed.step_s.mean()
+    if shares.max() < _BUSY_CORE:
+        return None
+    count = int((shares >= _BUSY_CORE).sum())
+    others = f" ({count:,} ranks did for over {_BUSY_CORE * 100:.0f} %)" if count > 1 else ""
+    return (
+        f"Rank {shares.argmax()} waited for its core {shares.max() * 100:.0f} % of the time{others}. That "
+        "counts as Python time, or as compute and imbalance inside a cpu kernel. Look for another process on "
+        "the core, and check the launcher's CPU binding."
+    )
+
+
+def _drift(mode: run.Mode, step_s: samples.Times) -> str | None:
+    if len(step_s) < _FEWEST_STEPS:
+        return None
+    first, second = map(statistics.estimate, np.array_split(step_s, 2))
+    if not second.minus(first).exceeds(NOTABLE * first.s):
+        return None
+    return (
+        f"The step of mode {mode} drifts from {units.format_duration(first.s)} in the first half of the run to "
+        f"{units.format_duration(second.s)} in the second. Clocks, temperature or other jobs may be changing: try "
+        "a longer warm-up, or repeat the run."
+    )
+
+
+def _outliers(surveyed: step_series.StepSeries, mode: run.Mode) -> str | None:
+    kept, step_s = surveyed.kept, surveyed.step_s
+    if step_s.mean() <= (1 + NOTABLE) * step_s[kept].mean():
+        return None
+    excess = {cause: values.mean() - values[kept].mean() for cause, values in surveyed.by_cause.items()}
+    return (
+        f"The figures leave out {units.counted(int((~kept).sum()), 'slow step')} of mode {mode}. The mean of all "
+        f"{len(kept):,} is {units.format_duration(step_s.mean())} instead of "
+        f"{units.format_duration(step_s[kept].mean())}, mostly from "
+        f"{causes.NAMES[max(excess, key=excess.__getitem__)]}. If that recurs, the model pays for it too."
+    )
+
+
+def _few_samples(surveyed: step_series.StepSeries, mode: run.Mode) -> str | None:
+    step, count = surveyed.estimate(surveyed.step_s), len(surveyed.step_s)
+    if count < _FEWEST_STEPS:
+        reason = "too few for an interval that can be trusted"
+    elif step.margin_s > _WIDE * step.s:
+        reason = f"which leave its time uncertain by {step.margin_s / step.s * 100:.0f} %"
+    else:
+        return None
+    return (
+        f"Mode {mode} has {units.counted(count, 'step')}, {reason}. Time more: in a replay, raise --steps or --budget."
+    )
+
+
+def _unexplained(surveyed: step_series.StepSeries) -> str | None:
+    share = surveyed.estimate(surveyed.by_cause["unexplained"]).s / surveyed.estimate(surveyed.step_s).s
+    if abs(share) <= NOTABLE:
+        return None
+    return (
+        f"{share * 100:+.1f} % of the step is unexplained, so each cause may be off by as much. Gaps between "
+        "kernels, another user of the GPU or ranks' clocks that disagree can do that."
+    )
+
+
+def _misfit(mode: run.Mode, checks: Mapping[run.Mode, model_check.Check]) -> str | None:
+    errors = {other: check.error for other, check in checks.items() if other != mode}
+    if not errors or abs(errors[worst := max(errors, key=lambda other: abs(errors[other]))]) <= NOTABLE:
+        return None
+    return (
+        f"The model of mode {mode} is {errors[worst] * 100:+.1f} % off the measured mode {worst}, so remedies and "
+        "predictions may be off by as much. The machine may be noisy, or exchanges may change the kernels' speed."
+    )

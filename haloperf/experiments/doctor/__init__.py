@@ -1,0 +1,1 @@
+"""Checking a machine before an allocation is spent on it."""

@@ -1,0 +1,1 @@
+"""Launching every case of a sweep file."""

@@ -1,0 +1,58 @@
+"""What `predict` says. It stands here so that rendering needs no grid."""
+
+from typing import Final, Literal, TypeAlias
+
+from haloperf.attribution import causes
+from haloperf.attribution.runs import model_check as fidelity
+from haloperf.results import run, statistics
+
+# Twice the ranks pay while they make the step at least this many times as fast.
+PAYING_SPEEDUP: Final = 1.25
+
+Origin: TypeAlias = Literal["measured", "real", "law"]
+
+
+class Prediction(run.Record, frozen=True):
+    """`speedup` and `efficiency` are against the run as it was measured."""
+
+    ranks: int
+    nodes: int
+    partition: Origin
+    step: statistics.Estimate
+    speedup: float
+    efficiency: float
+    causes_s: dict[causes.Cause, float | None]
+
+
+class Limit(run.Record, frozen=True):
+    """Doubling pays up to `ranks`. The other two say what the next doubling does, and are None if none was tried."""
+
+    ranks: int
+    next_speedup: float | None
+    cause: causes.Cause | None
+
+
+class LawCheck(run.Record, frozen=True):
+    """By what share the law's mean halo exceeds a real partition's, for the dimension where they differ most."""
+
+    grid: str
+    ranks: int
+    error: float
+
+
+class Forecast(run.Record, frozen=True):
+    """Every prediction is modelled. `measured` and `modelled` describe the run that they start from."""
+
+    source: str
+    mode: run.Mode
+    measured_ranks: int
+    measured_step: statistics.Estimate
+    inject: tuple[str, ...]
+    predictions: tuple[Prediction, ...]
+    limit: Limit | None
+    model_check: dict[run.Mode, fidelity.Check]
+    law_checks: tuple[LawCheck, ...]
+    assumptions: tuple[str, ...]
+    measured: str
+    modelled: str
+    warnings: tuple[run.Caveat, ...]

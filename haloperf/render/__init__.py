@@ -1,1 +1,0 @@
-"""Text, JSON and CSV for people and programs."""

@@ -1,0 +1,48 @@
+"""The interface of a way to move halos."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Protocol
+
+from haloperf.devices import base, memory, messages
+from haloperf.workload.grid import halos
+
+
+@dataclasses.dataclass(frozen=True)
+class Route:
+    """One exchange on one rank. Split exchanges may be in flight together, so each has its own tag."""
+
+    name: str
+    tag: int
+    fields: tuple[memory.Field, ...]
+    points: halos.Points
+    sent: messages.Messages
+    received: messages.Messages
+
+
+def routes(plan: base.RankPlan) -> list[Route]:
+    """List the exchanges that the step uses, in the same order on every rank."""
+    found = []
+    for tag, (name, fields) in enumerate(plan.exchanged.items()):
+        points = plan.subdomain.points[fields[0].dim]
+        found.append(
+            Route(name, tag, fields, points, *(messages.Messages(fields, at) for at in (points.send, points.receive)))
+        )
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Channel:
+    """The phases of one exchange. A library that packs by itself leaves `pack` and `unpack` at None."""
+
+    post: Callable[[], object]
+    wait: Callable[[], object]
+    pack: base.Launch | None = None
+    unpack: base.Launch | None = None
+
+
+class Transport(Protocol):
+    """Its constructor takes the wire, the device, and an ExitStack for all that must be released."""
+
+    def channel(self, route: Route) -> Channel:
+        """Set up one exchange. Collective."""

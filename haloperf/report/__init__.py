@@ -1,0 +1,1 @@
+"""All output: text, charts, the HTML page and files for other programs."""

@@ -1,0 +1,1 @@
+"""Files and frames for other programs."""

@@ -1,0 +1,60 @@
+"""What a report is about: one input, or several against each other."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Final, Literal, Protocol, TypeAlias, get_args
+
+from matplotlib.axes import Axes
+
+from haloperf.report.charts import style
+from haloperf.report.html import page
+from haloperf.results import run
+
+Name: TypeAlias = Literal[
+    "verdict", "waterfall", "imbalance", "heat_map", "timers", "partition", "traffic", "timeline", "startup",
+    "scaling", "effects", "exchanges", "programs",
+]  # fmt: skip
+NAMES: Final[tuple[Name, ...]] = get_args(Name)
+_BUSY = "A RANK HAD TO WAIT FOR ITS CORE, AND THAT TIME IS IN THIS PICTURE."
+_UNTRUSTED = "RANKS SHARED A CORE OR A GPU, SO THESE TIMES CANNOT BE TRUSTED."
+
+
+@dataclasses.dataclass(frozen=True)
+class Plot:
+    """`draw` does the work, so that listing the plots costs little. `rows` sets the height of a plot of rows."""
+
+    name: Name
+    draw: Callable[[Axes], None]
+    note: str
+    rows: int | None = None
+    modelled: Collection[str] = ()  # Causes whose time comes from a profile.
+
+    def on(self, ax: Axes) -> None:
+        """Draw it with its note."""
+        self.draw(ax)
+        style.mark_modelled(ax, self.modelled)
+        style.footnote(ax, self.note)
+
+    @property
+    def size_inches(self) -> tuple[float, float]:
+        """Return a size that leaves room for all labels."""
+        return 9, 4.4 if self.rows is None else 1.9 + 0.33 * max(3, self.rows)
+
+
+class Subject(Protocol):
+    """A run, a log, a sweep, or several of them."""
+
+    def section(self) -> page.Section:
+        """Return its text."""
+
+    def plots(self) -> Iterator[Plot | str]:
+        """Yield the plots that its data support, or why one that users would expect is missing."""
+
+
+def basis(measured: str, modelled: str, warnings: Iterable[run.Caveat] = ()) -> str:
+    """Say what a plot rests on."""
+    kinds = {caveat.kind for caveat in warnings}
+    doubt = f"{_UNTRUSTED}\n" if kinds & {"oversubscribed", "shared-gpu"} else f"{_BUSY}\n" * ("busy-core" in kinds)
+    brief = re.sub(r"(?<!injected faults) \([^()]*\)", "", modelled)  # The page has the sources and the rates.
+    return f"{doubt}Measured: {measured}. Modelled: {brief}."

@@ -1,0 +1,78 @@
+"""What each cause is made of, and the efficiencies."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from haloperf import units
+from haloperf.attribution.runs import explanation
+from haloperf.report.text import columns, numbers
+from haloperf.results import statistics
+
+_MOST_ROWS = 5
+_NAME_WIDTH = 48
+_PHASES = {
+    "call": "the host's time to post and to launch",
+    "pack": "with any copy to the host",
+    "transfer": "from the last neighbour's post",
+    "unpack": "with any copy to the device",
+}
+
+
+def breakdown(explained: explanation.Explanation) -> list[str]:
+    """Return one table for all causes, then the efficiencies."""
+    parts = explained.details
+
+    def row(name: str, estimate: statistics.Estimate, note: str = "") -> list[str]:
+        label = columns.shortened(units.printable(name), _NAME_WIDTH)
+        return [f"  {label}", *numbers.milliseconds(estimate), numbers.percent(estimate.s / explained.step_s), note]
+
+    def heading(title: str) -> list[str]:
+        return [title, "", "", "", ""]
+
+    def largest(estimates: Mapping[str, statistics.Estimate], prefix: str = "") -> list[list[str]]:
+        ranked = sorted(estimates.items(), key=lambda item: -item[1].s)
+        rows = [row(f"{prefix}{name}", estimate) for name, estimate in ranked[:_MOST_ROWS]]
+        if rest := ranked[_MOST_ROWS:]:
+            rest_s = sum(estimate.s for _, estimate in rest)
+            rows.append(
+                [f"  {len(rest)} more", f"{rest_s * 1e3:z.2f}", "", numbers.percent(rest_s / explained.step_s), ""]
+            )
+        return rows
+
+    python = parts.python
+    worst_gc = f"at most {units.format_duration(python.gc_max_s)} in a step, on rank {python.gc_max_rank}"
+    rows = [
+        ["Compute by program", "ms", "95 %", "share", ""],
+        *largest(parts.compute),
+        heading("Imbalance"),
+        row("fixed", parts.imbalance.fixed, "the slowest device's lead over the mean"),
+        row("moving", parts.imbalance.moving, "ranks that take turns being slow"),
+        heading("Python"),
+        row("exposed", python.exposed, "the cause"),
+        row("hidden", python.hidden, "under a busy device; no cause"),
+        row("headroom", python.headroom, "the host waits for the device"),
+        ["  garbage collector", f"{python.gc_s * 1e3:.2f}", "", "", worst_gc if python.gc_max_s else "no pause"],
+    ]
+    if python.idle_after:
+        rows += [heading("Idle device, by the sync before it"), *largest(python.idle_after)]
+    if (communication := parts.communication) and communication.exchanges and explained.ranks > 1:
+        rows += [heading("Communication by exchange"), *largest(communication.exchanges)]
+        rows += [heading("Communication by phase")] * bool(communication.phases)
+        rows += [row(phase, estimate, _PHASES[phase]) for phase, estimate in communication.phases.items()]
+        if hidden := communication.hidden_by_overlap:
+            rows.append(row("hidden by overlap", hidden, "no cause"))
+    lines = columns.aligned(rows, "<>>><", indent="")
+    if parts.steps < explained.steps[explained.mode]:
+        lines.append(f"Parts and remedies rest on {parts.steps:,} of the {explained.steps[explained.mode]:,} steps.")
+    return [*lines, "", *_efficiencies(explained)]
+
+
+def _efficiencies(explained: explanation.Explanation) -> list[str]:
+    lines = []
+    for label, metrics in (("POP:  ", explained.efficiency.pop), ("TALP: ", explained.efficiency.talp)):
+        if metrics:
+            ratios = {name: value for name, value in msgspec.structs.asdict(metrics).items() if not name.endswith("_s")}
+            spelled = (f"{n.replace('_', ' ')} {'unknown' if v is None else f'{v:.2f}'}" for n, v in ratios.items())
+            lines += columns.paragraph(", ".join(spelled), label)
+    return lines

@@ -1,0 +1,46 @@
+"""ICON's tree of timers, built from the timers that are open during each event."""
+
+import collections
+import dataclasses
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Final, TypeAlias
+
+from haloperf.results import run
+
+STEP_TIMER: Final = "integrate_nh"
+TOTAL_TIMER: Final = "total"
+
+# The timers that are open during one event, outermost first, each with a key to its call.
+OpenTimers: TypeAlias = list[tuple[str, run.Clock, Hashable]]
+
+
+@dataclasses.dataclass
+class _Node:
+    clock: run.Clock
+    parents: set[str | None] = dataclasses.field(default_factory=set)
+    calls: dict[Hashable, list[int]] = dataclasses.field(default_factory=lambda: collections.defaultdict(list))
+
+
+def tree_of(paths: Iterable[OpenTimers]) -> list[run.Timer]:
+    """Return the timers depth first, the step's own first, and siblings in the order of their first call."""
+    nodes: dict[str, _Node] = {}
+    for index, path in enumerate(paths):
+        parent = None
+        for name, clock, call in path:
+            node = nodes.setdefault(name, _Node(clock))
+            node.parents.add(parent)
+            node.calls[call].append(index)
+            parent = name
+
+    # ICON prints a timer that is started under two parents at the top level.
+    children = collections.defaultdict(list)
+    for name, node in nodes.items():
+        children[next(iter(node.parents)) if len(node.parents) == 1 else None].append(name)
+
+    def below(parent: str | None) -> Iterator[run.Timer]:
+        for name in children[parent]:
+            calls = tuple(map(tuple, nodes[name].calls.values()))
+            yield run.Timer(name=name, parent=parent, clock=nodes[name].clock, calls=calls)
+            yield from below(name)
+
+    return list(below(None))

@@ -1,0 +1,1 @@
+"""From a trace to costs, and from costs to step times."""

@@ -1,0 +1,1 @@
+"""The launcher, the MPI library, cores and clocks."""

@@ -1,1 +1,0 @@
-"""Recording of host time, and the tree of timers."""

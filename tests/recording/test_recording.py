@@ -1,0 +1,245 @@
+"""A user's program on one rank, with a fake clock."""
+
+import contextlib
+import gc
+import time
+
+import msgspec
+import pytest
+
+import haloperf
+from haloperf.recording import public, recorder
+from haloperf.results import reading
+from haloperf.system import clock_offset
+from haloperf.workload import loading
+from tests.support import constructed, launching
+
+
+@pytest.fixture
+def spend(monkeypatch):
+    """Start a new recording, whose clock moves only by the milliseconds that the test spends."""
+    now, callbacks = [100.0], list(gc.callbacks)
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+
+    def forget():
+        public._recorder.cache_clear()
+        public.region.cache_clear()
+        public._pushed.clear()
+        public._is_off = False
+        gc.callbacks[:] = callbacks
+
+    forget()
+    yield lambda ms: now.__setitem__(0, now[0] + ms * 1e-3)
+    forget()
+
+
+def record(out, step, steps=12):
+    haloperf.mark_step()
+    for number in range(steps):
+        step(number)
+        haloperf.mark_step()
+    return haloperf.store(out)
+
+
+def causes_ms(folder):
+    return {
+        cause: round(part["s"] * 1e3, 3)
+        for cause, part in haloperf.explain(folder)["causes"].items()
+        if part["s"] > 1e-7
+    }
+
+
+def warnings_of(folder):
+    return " ".join(caveat.message for caveat in reading.open_run(folder).description.warnings)
+
+
+def test_innermost_regions_are_compute_in_all_three_forms(spend, tmp_path):
+    decorated = haloperf.region("decorated")(spend)
+
+    def step(number):
+        spend(1)
+        with haloperf.region("outer"):
+            spend(2)
+            decorated(4)
+            decorated(8)
+            haloperf.push_region("pushed")
+            spend(16)
+            haloperf.pop_region()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(haloperf.region("stacked"))
+            spend(32)
+
+    assert causes_ms(record(tmp_path, step)) == {"compute": 60, "python": 3}
+    rows = haloperf.read_timers(tmp_path).set_index("name")
+    assert list(rows.loc["decorated", ["parent", "clock", "calls"]]) == ["outer", "device", 20]
+    assert list(rows.loc["decorated", ["t_min_s", "t_max_s"]]) == pytest.approx([0.004, 0.008])
+    assert (rows.loc["outer", "t_avg_s"], warnings_of(tmp_path)) == (pytest.approx(0.03), "")
+
+
+def test_a_region_of_some_steps_counts_only_its_own_calls(spend, tmp_path):
+    def step(number):
+        for name, ms in [("always", 10), ("sometimes", 2)][:: 1 if number % 4 else -1][: 2 - number % 2]:
+            with haloperf.region(name):
+                spend(ms)
+
+    row = haloperf.read_timers(record(tmp_path, step)).set_index("name").loc["sometimes"]
+    assert (row["calls"], row["t_min_s"], causes_ms(tmp_path)) == (5, pytest.approx(0.002), {"compute": 11})
+
+
+@pytest.mark.parametrize(("mode", "calls"), [("real", 22), ("sync-only", 0), ("none", 0), ("all", 7), ("off", 22)])
+def test_an_exchange_obeys_the_variable(spend, tmp_path, monkeypatch, caplog, mode, calls):
+    monkeypatch.setenv("HALOPERF_MODE", mode)
+    monkeypatch.setattr(recorder._log, "handlers", [caplog.handler])
+    exchange, results = haloperf.wrap_exchange(lambda: "sent", instead=lambda: "skipped"), []
+    folder = record(tmp_path / "run", lambda number: (results.append(exchange()), spend(1)), steps=22)
+    assert (results.count("sent"), results.count("skipped")) == (calls, 22 - calls)
+    assert ("wrong by design" in caplog.text) == (mode not in ("real", "off"))
+    assert (folder and reading.open_run(folder).description.settings.mode) == (None if mode == "off" else mode)
+
+
+def test_an_error_passes_through_regions_and_exchanges(spend, tmp_path, monkeypatch):
+    exchange = haloperf.wrap_exchange(lambda: 1 / 0, name="halo")
+
+    def step(number):
+        with pytest.raises(ZeroDivisionError), haloperf.region("work"):
+            spend(3)
+            exchange()
+
+    assert (causes_ms(record(tmp_path, step)), warnings_of(tmp_path)) == ({"compute": 3}, "")
+
+
+def test_regions_that_do_not_nest_are_named(spend, tmp_path):
+    def step(number):
+        haloperf.push_region("forgotten")
+        spend(1)
+
+    assert causes_ms(record(tmp_path / "open", step)) == {"compute": 1}
+    assert "'forgotten' was left open" in warnings_of(tmp_path / "open")
+    record(tmp_path / "stray", lambda number: (haloperf.pop_region(), haloperf.pop_region(), spend(1)))
+    assert "'forgotten' was opened before the step mark" in warnings_of(tmp_path / "stray")
+    assert "pop_region with no region pushed" in warnings_of(tmp_path / "stray")
+
+
+def test_steps_with_other_exchanges_are_left_out_with_a_warning(spend, tmp_path):
+    exchange = haloperf.wrap_exchange(lambda: spend(50), name="radiation")
+    record(tmp_path, lambda number: (spend(1), number == 5 and exchange()))
+    assert (haloperf.explain(tmp_path)["steps"], causes_ms(tmp_path)) == ({"real": 9}, {"python": 1})
+    assert "Left out 1 of 10" in warnings_of(tmp_path)
+
+
+def test_a_refused_store_loses_nothing(spend, tmp_path):
+    with pytest.raises(haloperf.HaloperfError, match="at least 4 calls of mark_step, and there were 3"):
+        record(tmp_path, lambda number: spend(1), steps=2)
+    constructed.store(tmp_path)
+    with pytest.raises(haloperf.HaloperfError, match="already holds a run"):
+        record(tmp_path, lambda number: spend(1), steps=4)
+    assert haloperf.explain(haloperf.store(tmp_path / "other"))["steps"] == {"real": 5}
+
+
+def test_an_unfinished_exchange_is_an_error(spend, tmp_path):
+    start, _ = haloperf.wrap_split_exchange(print, print, name="halo")
+    with pytest.raises(haloperf.HaloperfError, match="'halo' must finish in the step"):
+        record(tmp_path, lambda number: start(end=""))
+
+
+def test_a_long_run_keeps_a_bounded_sample_of_all_of_it(spend, tmp_path):
+    record(tmp_path, lambda number: spend(1 + number / 20_000), steps=20_000)
+    stored = reading.open_run(tmp_path)
+    assert 500 <= len(step_s := stored.step_s("real")) <= 1000
+    assert (step_s.mean(), stored.description.recording.steps) == (pytest.approx(1.5e-3, rel=0.01), 20_000)
+
+
+def test_regions_without_step_marks_do_not_pile_up(spend):
+    for _ in range(recorder.MOST_BLOCK_MARKS):
+        with haloperf.region("work"):
+            pass
+    assert len(public._recorder()._trace) == 2 * recorder.MOST_BLOCK_MARKS
+
+
+def test_regions_reach_nvtx_and_itt(spend, monkeypatch):
+    import ittapi.native
+    import nvtx
+
+    seen = []
+    for module, name in [
+        (nvtx, "push_range"),
+        (nvtx, "pop_range"),
+        (ittapi.native, "task_begin"),
+        (ittapi.native, "task_end"),
+    ]:
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, real=real, **k: seen.append(str(a[-1])) or real(*a, **k))
+    monkeypatch.setenv("HALOPERF_ANNOTATE", "nvtx,itt")
+    with haloperf.region("work"):
+        seen.append("body")
+    assert seen == ["work", "work", "body", "haloperf", "haloperf"]
+
+
+@pytest.mark.parametrize(("name", "value"), [("MODE", "fast"), ("ANNOTATE", "tau"), ("TIMEOUT", "-1")])
+def test_a_wrong_variable_is_named(spend, monkeypatch, name, value):
+    monkeypatch.setenv(f"HALOPERF_{name}", value)
+    with pytest.raises(haloperf.HaloperfError, match=f"HALOPERF_{name} takes.*{value}"):
+        haloperf.mark_step()
+
+
+def test_a_recording_becomes_a_workload_with_its_costs(spend, tmp_path):
+    work = haloperf.region("my work")(spend)
+    record(tmp_path / "run", lambda number: (spend(1), work(2), work(4), spend(0.5)))
+    found = launching.json_of("calibrate", tmp_path / "run", "--out", tmp_path / "mine.toml")
+    workload = loading.parse(found["toml"], "mine")
+    costs = {name: msgspec.structs.astuple(p.cost["calibrated"])[:2] for name, p in workload.programs.items()}
+    assert costs == {"my_work": (2000, 1000), "my_work-2": (4000, 0), "python": (0, 500)}
+    assert (workload.device, found["distances"][0]["replayed_s"]) == ("cpu", pytest.approx(0.0075))
+
+
+def test_device_regions_are_timed_by_events_and_hide_the_host(tmp_path):
+    program = f"""
+import cupy, haloperf, time
+from haloperf.devices import cuda_kernels
+kernel = haloperf.region("kernel", device=True)(cuda_kernels.hold(0.03))
+for step in range(9):
+    haloperf.mark_step()
+    kernel()
+    time.sleep(0.01)
+haloperf.store({str(tmp_path)!r})"""
+    assert launching.python("-c", program, standin=True).returncode == 0
+    found = haloperf.explain(tmp_path)
+    assert (found["device"], found["causes"]["compute"]["s"]) == ("cuda", pytest.approx(0.03, rel=0.1))
+    assert found["causes"]["python"]["s"] < 0.005 < found["details"]["python"]["hidden"]["s"]
+
+
+def test_clocks_are_aligned_in_spite_of_a_descheduled_rank():
+    first_s = [0.0, 1.0, 2.0, 3.0, 4.0]
+    assert clock_offset.offset_s([70.0, 71.0, 72.9, 73.0, 74.0], first_s) == pytest.approx((70, 1))
+
+
+def test_recording_never_starts_mpi(tmp_path):
+    program = f"""
+import sys, haloperf
+assert not {{"numpy", "mpi4py"}} & set(sys.modules)
+for step in range(5):
+    haloperf.mark_step()
+haloperf.store({str(tmp_path)!r})
+assert not {{"mpi4py", "pandas", "matplotlib"}} & set(sys.modules)"""
+    done = launching.python("-c", program)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("steps", "period"), [(102, 10), (1502, 10), (9002, 20), (9002, 40)])
+def test_work_of_every_so_many_steps_is_neither_missed_nor_an_outlier(spend, tmp_path, steps, period):
+    dynamics, radiation = (haloperf.region(name)(spend) for name in ("dynamics", "radiation"))
+    record(tmp_path, lambda number: (dynamics(1), number % period or radiation(3 * period)), steps)
+    assert causes_ms(tmp_path)["compute"] == pytest.approx(4, rel=0.2)
+
+
+def test_a_region_stays_compute_when_it_sometimes_holds_another(spend, tmp_path):
+    physics = haloperf.region("physics")(lambda number: (spend(20), number % 2 and haloperf.region("log")(spend)(0)))
+    assert causes_ms(record(tmp_path, physics)) == {"compute": 20}
+
+
+def test_what_cannot_be_timed_or_exist_is_refused(spend, tmp_path):
+    with pytest.raises(haloperf.HaloperfError, match="put the region inside"):
+        haloperf.region("lazy")(lambda: (yield))
+    exchange = haloperf.wrap_exchange(spend, neighbours=[1])
+    with pytest.raises(haloperf.HaloperfError, match="names 1 as a neighbour"):
+        record(tmp_path, exchange)

@@ -1,0 +1,150 @@
+"""What the plots show, read back from their artists."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib import colors, figure
+from matplotlib.backends import backend_agg
+
+import haloperf
+from haloperf import plots
+from haloperf.report.charts import style
+from haloperf.results import reading
+from haloperf.workload.grid import partition, raster, source
+from tests.support import constructed
+
+LOGS = Path(__file__).parents[1] / "logs"
+SLOW = constructed.costs_with(long=lambda rank, step: (100, 3000 if rank == 1 else 1000))
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    constructed.store(folder / "even")
+    constructed.store(folder / "slow", SLOW)
+    return folder
+
+
+def drawn(plot, *paths):
+    picture = figure.Figure((9, 5), layout="constrained")
+    backend_agg.FigureCanvasAgg(picture)
+    plot(ax := picture.subplots(), *paths)
+    picture.draw_without_rendering()
+    return ax
+
+
+def title(ax):
+    return ax.get_title("left").replace("\n", " ")
+
+
+def bars(ax, cause, size):
+    own = (bar for bar in ax.patches if colors.same_color(bar.get_facecolor(), style.COLOURS[cause]))
+    return [getattr(bar, f"get_{size}")() for bar in own]
+
+
+def test_the_verdicts_last_bar_is_what_explain_says(runs):
+    ax, causes = drawn(plots.verdict, runs / "slow"), haloperf.explain(runs / "slow")["causes"]
+    assert {c: bars(ax, c, "width")[-1] for c in causes} == pytest.approx({c: e["s"] * 1e3 for c, e in causes.items()})
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["none", "sync-only", "handshake", "real"]
+    assert "compute (modelled)" in [text.get_text() for text in ax.get_legend().get_texts()]
+    assert "(ms)" in ax.get_xlabel()
+    assert any("Modelled: everything" in text.get_text() for text in ax.texts)
+
+
+def test_the_late_rank_works_for_as_much_longer_as_the_other_waits(runs):
+    ax = drawn(plots.imbalance, runs / "slow")
+    (fast, slow), waits = bars(ax, "compute", "height"), bars(ax, "imbalance", "height")
+    assert waits == pytest.approx([slow - fast, 0], abs=1e-4)
+    assert slow > fast
+    assert "wait for rank 1" in title(ax)
+    assert "No rank is clearly late" in title(drawn(plots.imbalance, runs / "even"))
+
+
+def test_one_slow_rank_in_many_stays_visible(tmp_path):
+    constructed.store(tmp_path, SLOW, description=constructed.describe(450, "real"))
+    pixels = drawn(plots.heat_map, tmp_path).images[0].get_array()
+    assert len(pixels) < 450
+    assert (pixels[0] > 1.5 * pixels[1:].max()).all()
+    assert "late: rank 1" in [text.get_text() for text in drawn(plots.imbalance, tmp_path).texts]
+
+
+def test_the_waterfall_leads_from_one_step_to_the_other(runs):
+    ax = drawn(plots.waterfall, runs / "even", runs / "slow")
+    baseline, candidate, *parts = (bar.get_height() for bar in ax.patches)
+    assert baseline + sum(parts) == pytest.approx(candidate)
+    assert "slower" in title(ax)
+
+
+def test_the_timelines_lanes_hold_the_kernels_and_the_wait(runs):
+    ax = drawn(plots.timeline, runs / "slow")
+
+    def lengths(cause):
+        own = (c for c in ax.collections if colors.same_color(c.get_facecolor()[0], style.COLOURS[cause]))
+        return [sum(np.ptp(path.vertices[:, 0]) for path in collection.get_paths()) for collection in own]
+
+    fast, slow = lengths("compute")
+    assert (fast + slow) / 2 == pytest.approx(haloperf.explain(runs / "slow")["causes"]["compute"]["s"] * 1e3)
+    assert lengths("imbalance")[0] == pytest.approx(slow - fast, rel=1e-3)
+
+
+def test_the_traffic_matrix_has_senders_as_rows(runs):
+    calls = sum(event.kind == "post" for event in reading.open_run(runs / "even").description.events)
+    matrix = drawn(plots.traffic, runs / "even").images[0].get_array()
+    assert np.asarray(matrix).tolist() == [[0, calls * 1280], [calls * 1280, 0]]
+
+
+def test_the_map_gives_each_rank_its_share_of_the_globe():
+    grid = source.load_grid("R2B2", 4)
+    cells, extent = raster.nearest_cells(grid)
+    weights = np.broadcast_to(np.cos(np.radians(np.linspace(*extent[2:], len(cells))))[:, None], cells.shape)
+    areas = np.bincount(partition.cell_owners(grid, 4, "geometric")[cells].ravel(), weights.ravel())
+    assert areas / areas.sum() == pytest.approx([0.25] * 4, abs=0.02)
+
+
+def test_runs_at_several_rank_counts_are_held_against_the_ideal(tmp_path):
+    for ranks in (1, 4):
+        constructed.store(tmp_path / str(ranks), description=constructed.describe(ranks, "real"))
+    ax = drawn(plots.scaling, tmp_path / "4", tmp_path / "1")
+    assert title(ax).startswith("Weak scaling from 1 to 4 ranks")
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["measured", "ideal"]
+
+
+def test_a_log_that_lists_every_rank_has_an_imbalance_plot():
+    assert bars(drawn(plots.imbalance, LOGS / "icon_ranks.log"), "imbalance", "height") == pytest.approx([70, 0, 50])
+
+
+def test_a_long_name_with_dollars_stays_text_inside_the_figure(tmp_path):
+    name = r"$\nosuch$" + "w" * 71
+    (log := tmp_path / "job.log").write_text((LOGS / "icon.log").read_text().replace("exch_data.wait", name))
+    ax = drawn(plots.timers, log)
+    labels = {label.get_text().replace("\n", "").replace(r"\$", "$"): label for label in ax.get_yticklabels()}
+    assert labels[name].get_window_extent().x0 >= 0
+    assert ax.get_position().width > 0.3
+
+
+def test_a_plot_without_data_names_those_that_have_some():
+    with pytest.raises(haloperf.HaloperfError, match="no data for timeline, only for: verdict, timers"):
+        drawn(plots.timeline, LOGS / "icon.log")
+
+
+def test_samples_come_as_a_tidy_frame(runs):
+    frame = haloperf.read_samples(runs / "slow").query("mode == 'real' and timer == 'long'")
+    first, second = frame.groupby("rank")["time_s"].mean()
+    assert (second / first, len(frame), set(frame["clock"])) == (pytest.approx(3), 20, {"device"})
+
+
+def test_logs_do_not_say_which_kind_of_scaling_they_are(tmp_path):
+    (larger := tmp_path / "16.log").write_text(
+        (LOGS / "icon_sct.log").read_text().replace("= 4", "= 16").replace("80.000", "320.00")
+    )
+    assert "25 % if the problem stayed the same, and 100 % if it grew" in title(
+        drawn(plots.scaling, LOGS / "icon_sct.log", larger)
+    )
+
+
+def test_two_folders_of_single_ranks_are_two_inputs(tmp_path):
+    for name in ("before", "after"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "vernier-output-collated").write_text((LOGS / "vernier.txt").read_text())
+    assert "as fast" in title(drawn(plots.waterfall, tmp_path / "before", tmp_path / "after"))
