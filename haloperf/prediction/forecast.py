@@ -4,7 +4,7 @@ from typing import Final, Literal, TypeAlias
 
 from haloperf.attribution import causes
 from haloperf.attribution.runs import model_check as fidelity
-from haloperf.results import run, statistics
+from haloperf.results import provenance, run, statistics
 
 # Twice the ranks pay while they make the step at least this many times as fast.
 PAYING_SPEEDUP: Final = 1.25
@@ -40,7 +40,7 @@ class LawCheck(run.Record, frozen=True):
     error: float
 
 
-class Forecast(run.Record, frozen=True):
+class Forecast(provenance.Sourced, frozen=True):
     """Every prediction is modelled. `measured` and `modelled` describe the run that they start from."""
 
     source: str
@@ -53,6 +53,4 @@ class Forecast(run.Record, frozen=True):
     model_check: dict[run.Mode, fidelity.Check]
     law_checks: tuple[LawCheck, ...]
     assumptions: tuple[str, ...]
-    measured: str
-    modelled: str
     warnings: tuple[run.Caveat, ...]

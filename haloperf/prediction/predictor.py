@@ -77,8 +77,7 @@ class _Predictor:
             model_check=self._analysis.model_check,
             law_checks=self._law_checks if any(p.partition == "law" for p in made) else (),
             assumptions=tuple(self._assumptions(made)),
-            measured=self._description.measured,
-            modelled=self._description.modelled,
+            provenance=self._description.provenance,
             warnings=(*self._analysis.warnings, *self._unknown_links(by_ranks)),
         )
 

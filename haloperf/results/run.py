@@ -7,12 +7,16 @@ from typing import Annotated, Final, Literal, TypeAlias
 
 import msgspec
 
+from haloperf.results.provenance import Provenance, migrated
+
 # 1: the first format.
 FORMAT_VERSION: Final = 1
 
 Mode: TypeAlias = Literal["none", "sync-only", "handshake", "real"]
 Clock: TypeAlias = Literal["host", "device"]
-EventKind: TypeAlias = Literal["program", "reduce", "readback", "sync", "pack", "post", "wait", "unpack", "host"]
+EventKind: TypeAlias = Literal[
+    "program", "reduce", "readback", "sync", "pack", "post", "wait", "unpack", "host", "allreduce"
+]
 WarningKind: TypeAlias = Literal[
     "oversubscribed", "shared-gpu", "large-halo", "slow-launch", "idle-setting",
     "busy-core", "drift", "outliers", "few-samples", "unexplained", "model-misfit", "unknown-link",
@@ -35,6 +39,7 @@ PHASES: Final[tuple[EventKind, ...]] = ("sync", "pack", "post", "wait", "unpack"
 
 _FIRST_MODE: Final[dict[EventKind, Mode]] = {
     "sync": "sync-only", "post": "handshake", "wait": "handshake", "pack": "real", "unpack": "real",
+    "allreduce": "handshake",
 }  # fmt: skip
 
 
@@ -239,8 +244,12 @@ class Run(Record, frozen=True):
     stopped_by: str | None = None
     clock_error_s: Seconds | None = None
     recording: Recording | None = None
+    allreduce_bytes: dict[str, Count] = {}
+    provenance: Provenance = ()
 
     def __post_init__(self) -> None:
+        if not self.provenance:
+            msgspec.structs.force_setattr(self, "provenance", migrated(self.measured, self.modelled))
         if problem := self._event_problem() or self._timer_problem() or self._rank_problem():
             raise ValueError(problem)
 
@@ -268,6 +277,10 @@ class Run(Record, frozen=True):
     def _event_problem(self) -> str | None:
         last_phase: dict[str, EventKind] = {}
         for event in self.events:
+            if event.kind == "allreduce" or (event.exchange and event.name in self.allreduce_bytes):
+                if not (event.exchange and event.kind in ("sync", "allreduce") and event.name in self.allreduce_bytes):
+                    return f"the event '{event.name}' belongs to no allreduce"
+                continue
             if event.exchange and (event.kind not in _FIRST_MODE or event.name not in self.exchanges):
                 return f"the event '{event.name}' belongs to no exchange"
             if not event.exchange and event.kind in ("pack", "post", "wait", "unpack"):

@@ -4,10 +4,11 @@ import msgspec
 import pytest
 
 from haloperf.errors import InputError
+from haloperf.replay import preparation
 from haloperf.replay.exchange import links
 from haloperf.results import environment as variables
 from haloperf.results import run
-from haloperf.system import gpu_aware, launcher, machine, placement
+from haloperf.system import gpu_aware, launcher, placement
 from tests.support import building, constructed
 
 RANK = constructed.describe().ranks[0]
@@ -60,7 +61,7 @@ def test_only_separate_one_rank_worlds_are_a_mismatch(monkeypatch, environment, 
 @pytest.mark.parametrize(("profile", "expected"), [("gtfn", []), ("openacc", ["slow-launch"])])
 def test_a_launch_that_costs_more_than_the_profiles_is_a_warning(profile, expected):
     ranks = [msgspec.structs.replace(RANK, launch_cost_s=15e-6)]
-    assert [caveat.kind for caveat in machine.slow_launch(ranks, building.step(profile=profile))] == expected
+    assert [caveat.kind for caveat in preparation.slow_launch(ranks, building.step(profile=profile))] == expected
 
 
 def test_only_listed_variables_are_recorded():

@@ -8,17 +8,15 @@ from haloperf.attribution.runs import breakdown, efficiency, remedies, step_seri
 from haloperf.attribution.runs import model_check as fidelity
 from haloperf.attribution.runs import warnings as doubts
 from haloperf.attribution.runs.remedies import Remedy, Tolerance
-from haloperf.results import compatibility, run, samples, statistics
+from haloperf.results import compatibility, provenance, run, samples, statistics
 
 
-class Explanation(run.Record, frozen=True):
+class Explanation(provenance.Sourced, frozen=True):
     """The split of `mode`, the fullest that was measured. What this mode cannot show is None."""
 
     source: str
     ranks: int
     device: str
-    measured: str
-    modelled: str
     mode: run.Mode
     step_s: float
     steps: dict[run.Mode, int]
@@ -128,8 +126,7 @@ class Analysis:
             source=", ".join(dict.fromkeys(str(stored.folder) for stored in self.runs.values())),
             ranks=len(description.ranks),
             device=description.settings.device,
-            measured=description.measured,
-            modelled=description.modelled,
+            provenance=description.provenance,
             mode=self.mode,
             step_s=self.step.s,
             steps={mode: len(times) for mode, times in self.step_s.items()},
