@@ -24,7 +24,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from haloperf.devices import memory
-from haloperf.workload import per_rank
+from haloperf.workload import per_rank, unrolling
 from haloperf.workload.grid import halos, mesh
 
 TABLE_WIDTHS: Final[Mapping[mesh.TableName, int]] = {
@@ -94,7 +94,7 @@ def bind(step: per_rank.Step, subdomain: halos.Subdomain, layout: memory.Layout)
             }
             reads = tuple(constants.next(work.dim) for _ in range(program.fields.read))
             stencils[position] = Stencil(work, reads, gathers, tuple(outputs), program.fields.update, program.scan)
-        elif operation.action != "readback":
+        elif operation.action in unrolling.HALO_ACTIONS:
             fields = exchanged[operation.name]
             current = [field for field in current if field not in fields]
             if operation.action != "start":
@@ -121,7 +121,7 @@ def _products(step: per_rank.Step, exchanged: Mapping[str, tuple[memory.Field, .
             program = step.workload.programs[operation.name]
             if program.covers_owned_points and program.levels is None:
                 last_program[program.dim] = position
-        elif operation.action != "readback":
+        elif operation.action in unrolling.HALO_ACTIONS:
             for field in exchanged[operation.name]:
                 producer = last_program.get(field.dim, -1)
                 if operation.action != "finish" and producer > last_exchanged.get(field, -1):

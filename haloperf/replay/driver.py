@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from haloperf.devices import base
-from haloperf.replay import timed_loop
+from haloperf.replay import allreduce, timed_loop
 from haloperf.replay.exchange import halo, wire
 from haloperf.results import faults, run, samples
 from haloperf.system import pauses
@@ -37,14 +37,24 @@ class Driver:
         self.launch_cost_s = self._measure_launch_cost()
         self._common = [self._common_line(event, position, plan) for event, position in placed]
         self._scripts: dict[tuple[run.Mode, str], tuple[timed_loop.Script, list[bool]]] = {}
-        self._watched = [n for n, e in enumerate(self.events) if e.exchange and e.kind in ("sync", "unpack")]
+        self._watched = [
+            n for n, e in enumerate(self.events) if e.exchange and e.kind in ("sync", "unpack", "allreduce")
+        ]
 
-    def connect(self, transport: str, exchanges: Mapping[str, halo.HaloExchange]) -> None:
+    def connect(
+        self,
+        transport: str,
+        exchanges: Mapping[str, halo.HaloExchange],
+        allreduces: Mapping[str, allreduce.Allreduce] | None = None,
+    ) -> None:
         """Make each mode's script for one transport."""
         for mode in run.MODES:
             script, launches = [], []
             for event, (busy_s, action) in zip(self.events, self._common, strict=True):
-                if event.exchange and event.acts(mode, self._ranks):
+                communicates = event.exchange and event.acts(mode, self._ranks)
+                if communicates and allreduces and event.name in allreduces:
+                    action = allreduces[event.name].phases[event.kind]
+                elif communicates:
                     action = exchanges[event.name].phases(mode)[event.kind]
                     if mode == "real" and (cost := self._exchanges[event.name].cost):
                         busy_s = cost.host_s(event.kind)

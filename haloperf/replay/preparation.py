@@ -16,7 +16,7 @@ from mpi4py import MPI
 from haloperf import units
 from haloperf.devices import base, selection
 from haloperf.errors import InputError
-from haloperf.replay import driver, transport_choice
+from haloperf.replay import allreduce, driver, transport_choice
 from haloperf.replay.exchange import halo, links, wire
 from haloperf.results import environment, faults, run
 from haloperf.system import gpu_aware, job, machine
@@ -34,6 +34,7 @@ class Replay:
     way: wire.Wire
     device: base.Device
     exchanges: dict[str, dict[str, halo.HaloExchange]]  # By transport and name.
+    allreduces: dict[str, allreduce.Allreduce]
     held: contextlib.ExitStack  # Closing it is collective, so an error must leave it open.
     driver: driver.Driver
 
@@ -120,14 +121,15 @@ def build(ranks: job.Job, settings: run.Settings, step: per_rank.Step, subdomain
         with ranks.together(), _naming_memory():
             if my_turn:
                 device = selection.create(settings.device, plan, staged=settings.gpu_buffers == "staged")
+                allreduces = allreduce.allreduces_of(step, ranks.comm, device, stream_ordered=settings.sync == "stream")
                 replay = Replay(
-                    plan, way, device, {}, contextlib.ExitStack(), driver.Driver(way, device, plan, planted)
+                    plan, way, device, {}, allreduces, contextlib.ExitStack(), driver.Driver(way, device, plan, planted)
                 )
     options = {"reallocate": settings.buffers == "reallocated", "stream_ordered": settings.sync == "stream"}
     with _naming_memory():
         for name in settings.transports:
             replay.exchanges[name] = halo.halo_exchanges(way, device, plan, replay.held, name, **options)
-            replay.driver.connect(name, replay.exchanges[name])
+            replay.driver.connect(name, replay.exchanges[name], replay.allreduces)
     return replay
 
 

@@ -13,7 +13,7 @@ from mpi4py import MPI
 
 from haloperf import signals
 from haloperf.devices import selection
-from haloperf.errors import WrongHaloError
+from haloperf.errors import HaloperfError, WrongHaloError
 from haloperf.replay import preparation, sampling, transport_choice, watchdog
 from haloperf.replay.exchange import check, halo, transport
 from haloperf.results import environment as variables
@@ -84,6 +84,7 @@ def _measure(
         writer.begin(ranks.size, prepared.driver.events, timers)
 
     checks_halos = exchanges and "real" in settings.modes
+    reduces = ranks.size > 1 and settings.sends_messages and bool(prepared.allreduces)
     environment = variables.recorded(os.environ)
     senders = {route.name: route.received.ranks for route in transport.routes(prepared.plan)}
     guard = watchdog.Watchdog(ranks.comm, watchdog_s, prepared.driver.events, senders)
@@ -91,6 +92,8 @@ def _measure(
     with guard.watching():
         if checks_halos:
             _check_halos(ranks, prepared, grid, 0, "before", guard)
+        if reduces:
+            _check_allreduces(ranks, prepared, 0, "before", guard)
         guard.enter("the measurement of the bare links")
         links = preparation.measure_links(ranks, settings, prepared)
         prepared.device.reset_fields()
@@ -111,6 +114,8 @@ def _measure(
                 checksum = _checksum(ranks, prepared)
             if checks_halos:
                 _check_halos(ranks, prepared, grid, sampler.steps_run, "after", guard)
+            if reduces:
+                _check_allreduces(ranks, prepared, sampler.steps_run, "after", guard)
         guard.enter("the release of the buffers")
         clock_error_s = ranks.comm.reduce(prepared.way.clock.error_s, MPI.MAX)
         prepared.held.close()
@@ -121,6 +126,8 @@ def _measure(
     if checks_halos and any(exchange.cost for exchange in step.exchanges().values()):
         measured = measured.replace("; pack and unpack", "")
         modelled += "; exchanges with a cost in the workload, as busy host time around empty messages"
+    if reduces:
+        measured += "; MPI allreduces between host buffers"
     if step.workload.imbalance:
         modelled += "; the workload's imbalance"
     if not step.workload.reference.scaled:
@@ -161,6 +168,7 @@ def _measure(
         ignored_variables=tuple(mpi_library.ignored(environment)),
         stopped_by=sampler.stopped_by,
         clock_error_s=clock_error_s,
+        allreduce_bytes={name: allreduce.size_bytes for name, allreduce in step.allreduces().items()},
     )
 
 
@@ -178,6 +186,17 @@ def _check_halos(
         with ranks.together():
             if problem:
                 raise WrongHaloError(f"wrong halo {when} timing, over {name}: {problem}. No run is stored.")
+
+
+def _check_allreduces(
+    ranks: job.Job, prepared: preparation.Replay, step: int, when: str, guard: watchdog.Watchdog
+) -> None:
+    for allreduce in prepared.allreduces.values():
+        guard.enter(f"the check of allreduce {allreduce.name}")
+        problem = allreduce.wrong_sum(step)
+        with ranks.together():
+            if problem:
+                raise HaloperfError(f"wrong sum {when} timing: {problem}. No run is stored.")
 
 
 def _checksum(ranks: job.Job, prepared: preparation.Replay) -> str:

@@ -64,15 +64,25 @@ class Watchdog:
         timing = frame.f_locals if frame else {}
         return len(timing["marks"]) - 1 if "marks" in timing and len(timing["script"]) == len(self._events) else None
 
+    def _describe(self, event: run.Event) -> str:
+        if event.kind == "allreduce":
+            return f"allreduce {event.name}, which needs all ranks"
+        if not event.exchange:
+            return f"{event.kind} {event.name}"
+        if event.name not in self._senders:
+            return f"the sync before allreduce {event.name}"
+        phase = f"the {event.kind} of exchange {event.name}"
+        if event.kind != "wait":
+            return phase
+        senders = self._senders[event.name]
+        noun = "ranks" if len(senders) > 1 else "rank"
+        return f"{phase}, receiving from {noun} {', '.join(map(str, senders))}"
+
     def _abort(self, events_done: int | None) -> None:
         place = self._stage
         if events_done is not None:
             event = self._events[events_done % len(self._events)]
-            place = f"the {event.kind} of exchange {event.name}" if event.exchange else f"{event.kind} {event.name}"
-            if event.kind == "wait":
-                senders = self._senders[event.name]
-                place += f", receiving from rank{'s' * (len(senders) > 1)} {', '.join(map(str, senders))}"
-            place += f" ({self._stage})"
+            place = f"{self._describe(event)} ({self._stage})"
         advice = " A rank that says nothing is stopped or dead. If the job is only slow, raise --watchdog."
         text = f"rank {self._rank} is stuck: over {self._limit_s:g} s in {place}.{advice * (self._rank == 0)}"
         sys.stderr.write(f"haloperf: error: {text}\n")

@@ -8,6 +8,7 @@ from haloperf.workload.grid import mesh
 
 FORMAT_VERSION: Final = 1
 MAX_LEVELS: Final = 1000
+MAX_ALLREDUCE_VALUES: Final = 4096
 
 # Names become table rows and spreadsheet cells, so they hold no blank and start no formula.
 Name: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*\Z", max_length=200)]
@@ -93,6 +94,17 @@ class Exchange(_Table, frozen=True):
     cost: ExchangeCost | None = None
 
 
+class Allreduce(_Table, frozen=True):
+    """A sum of some float64 values over all ranks, such as a solver's residual."""
+
+    values: Annotated[int, msgspec.Meta(ge=1, le=MAX_ALLREDUCE_VALUES)]
+
+    @property
+    def size_bytes(self) -> int:
+        """Return the size of what each rank contributes."""
+        return 8 * self.values
+
+
 class Readback(_Table, frozen=True):
     """A maximum over one field, which the host may have to wait for."""
 
@@ -112,12 +124,13 @@ class Entry(_Table, frozen=True):
     exchange: Name | None = None
     start: Name | None = None
     finish: Name | None = None
+    allreduce: Name | None = None
     when: Literal["all", "first", "last"] = "all"
 
     def names(self) -> list[tuple[str, str]]:
         """List the keys that are given, each with the name that it holds."""
-        keys = ("program", "readback", "exchange", "start", "finish")
-        return [(key, name) for key in keys if (name := getattr(self, key)) is not None]
+        keys = ("program", "readback", "exchange", "start", "finish", "allreduce")
+        return [(key, getattr(self, key)) for key in keys if getattr(self, key) is not None]
 
 
 class Section(_Table, frozen=True):
@@ -152,6 +165,7 @@ class Workload(_Table, frozen=True):
     sections: Annotated[tuple[Section, ...], msgspec.Meta(min_length=1)]
     programs: dict[Name, Program]
     exchanges: dict[Name, Exchange] = {}
+    allreduces: dict[Name, Allreduce] = {}
     readbacks: dict[Name, Readback] = {}
     substeps: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 1
     cfl: Cfl = "flattened"

@@ -14,7 +14,12 @@ from haloperf.workload.grid import mesh
 
 BUILT_IN: Final = ("icon-2025", "icon-2026")
 
-_NAMED_TABLES = {"programs": format.Program, "exchanges": format.Exchange, "readbacks": format.Readback}
+_NAMED_TABLES = {
+    "programs": format.Program,
+    "exchanges": format.Exchange,
+    "allreduces": format.Allreduce,
+    "readbacks": format.Readback,
+}
 _CHOICES = {
     ".dim": (*mesh.DIMS, "level (programs only)"),
     ".range": typing.get_args(format.Range),

@@ -37,6 +37,11 @@ class Step:
         used = (op.name for op in self.operations if op.action in ("exchange", "start"))
         return {name: self.workload.exchanges[name] for name in used}
 
+    def allreduces(self) -> dict[str, format.Allreduce]:
+        """Return the allreduces that the step uses, in the same order on every rank."""
+        used = (op.name for op in self.operations if op.action == "allreduce")
+        return {name: self.workload.allreduces[name] for name in used}
+
     def values_per_point(self, exchange: format.Exchange) -> int:
         """Count the values that an exchange sends for one point."""
         return sum(map(self.field_levels, exchange.fields))

@@ -16,7 +16,7 @@ _GENERATED_TIMERS = ("sync", "exch", "exch.pack", "exch.post", "exch.wait", "exc
 
 def first_problem(workload: format.Workload) -> str | None:
     """Describe the first broken rule. Each check relies on those before it."""
-    checks = (_programs, _exchanges, _entries, _timer_names, _step)
+    checks = (_programs, _exchanges, _allreduces, _entries, _timer_names, _step)
     return next(itertools.chain.from_iterable(check(workload) for check in checks), None)
 
 
@@ -53,14 +53,29 @@ def _exchanges(workload: format.Workload) -> Iterator[str]:
             yield f"half_level_fields: {_undefined(field, 'exchanges', dims)}"
 
 
+def _allreduces(workload: format.Workload) -> Iterator[str]:
+    # A run's events say only by their name whose sync they are.
+    others: dict[str, Collection[str]] = {
+        "an exchange": workload.exchanges,
+        "a program": workload.programs,
+        "a read-back": workload.readbacks,
+    }
+    for name in workload.allreduces:
+        for use, names in others.items():
+            if name in names:
+                yield f"'{name}' is the name of both {use} and an allreduce"
+
+
 def _entries(workload: format.Workload) -> Iterator[str]:
     for section in workload.sections:
         for number, entry in enumerate(section.sequence, start=1):
             where = f"section '{section.timer}', entry {number}"
             if len(entry.names()) != 1:
-                yield f"{where}: expected exactly one of program, readback, exchange, start and finish"
+                yield f"{where}: expected exactly one of program, readback, exchange, start, finish and allreduce"
             for key, name in entry.names():
-                table = {"program": "programs", "readback": "readbacks"}.get(key, "exchanges")
+                table = {"program": "programs", "readback": "readbacks", "allreduce": "allreduces"}.get(
+                    key, "exchanges"
+                )
                 if name not in getattr(workload, table):
                     yield f"{where}: {_undefined(name, table, getattr(workload, table))}"
 
@@ -70,6 +85,10 @@ def _timer_names(workload: format.Workload) -> Iterator[str]:
     groups = {program.timer for program in workload.programs.values()}
     groups |= {readback.timer for readback in workload.readbacks.values()}
     generated = {f"{section}.{suffix}" for section in sections for suffix in _GENERATED_TIMERS}
+    for section in workload.sections:
+        for entry in section.sequence:
+            if entry.allreduce:
+                generated |= {f"{section.timer}.allreduce", f"{section.timer}.allreduce.{entry.allreduce}"}
     uses = {
         "haloperf's own timer": {timer_tree.TOTAL_TIMER, timer_tree.STEP_TIMER, f"{timer_tree.STEP_TIMER}.sync"}
         | generated,
@@ -86,7 +105,7 @@ def _timer_names(workload: format.Workload) -> Iterator[str]:
 def _step(workload: format.Workload) -> Iterator[str]:
     operations = list(itertools.islice(unrolling.unroll(workload, "flattened"), MAX_OPERATIONS + 1))
     if len(operations) > MAX_OPERATIONS:
-        yield f"one step has more than {MAX_OPERATIONS} programs, exchanges and read-backs"
+        yield f"one step has more than {MAX_OPERATIONS} programs, exchanges, allreduces and read-backs"
     if not any(operation.action == "program" for operation in operations):
         yield "the step runs no program"
     in_flight: dict[str, unrolling.Operation] = {}

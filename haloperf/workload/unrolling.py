@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Literal, TypeAlias, cast
+from typing import Final, Literal, TypeAlias, cast
 
 from haloperf.workload import format
 
-Action: TypeAlias = Literal["program", "readback", "exchange", "start", "finish"]
+Action: TypeAlias = Literal["program", "readback", "exchange", "start", "finish", "allreduce"]
+
+HALO_ACTIONS: Final = ("exchange", "start", "finish")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -40,6 +40,12 @@ dim = "cell"
 cost.mine = { device_us = 300, host_us = 200 }
 """
 
+# The same, with a sum over all ranks after the long program.
+REDUCING_WORKLOAD = (
+    TINY_WORKLOAD.replace('{ program = "long" },', '{ program = "long" }, { allreduce = "norm" },')
+    + "\n[allreduces]\nnorm = { values = 3 }\n"
+)
+
 FIELD_KINDS = [{"precision": p, "fastest": f} for p in ("float64", "float32") for f in ("points", "levels")]
 
 
