@@ -1,14 +1,17 @@
 """A timer report, of a run or from another profiler, with ICON's meaning of each column across ranks."""
 
 from collections.abc import Collection
-from typing import Literal, TypeAlias
+from typing import Final, Literal, TypeAlias
 
 import msgspec
 import numpy as np
 
 from haloperf.results import reading, run, samples, timer_tree
+from haloperf.results.provenance import Provenance, Sourced, measured
 
 Format: TypeAlias = Literal["haloperf", "ICON", "GT4Py", "PETSc", "Kokkos", "Vernier", "CrayPat"]
+
+_AS_STATED: Final = (measured("all times, as the file states them"),)
 
 
 class Row(run.Record, frozen=True, kw_only=True):
@@ -37,7 +40,7 @@ class Row(run.Record, frozen=True, kw_only=True):
     values: dict[str, float | None] = {}  # The format's further columns.
 
 
-class Report(run.Record, frozen=True, kw_only=True):
+class Report(Sourced, frozen=True, kw_only=True):
     """The timers of one mode or one table, parents before their children."""
 
     source: str
@@ -52,8 +55,7 @@ class Report(run.Record, frozen=True, kw_only=True):
     device: str | None = None
     wall_s: float | None = None  # The whole program, summed over ranks if the rows are.
     busiest_rank: int | None = None  # Where the report names one.
-    measured: str = "all times, as the file states them"
-    modelled: str = "nothing"
+    provenance: Provenance = _AS_STATED
     warnings: tuple[run.Caveat, ...] = ()
     timers: tuple[Row, ...]
 
@@ -133,8 +135,7 @@ def _report(stored: reading.StoredRun, mode: run.Mode, timers: list[run.Timer], 
         steps=steps,
         warmup=warmup,
         device=stored.description.settings.device,
-        measured=stored.description.measured,
-        modelled=stored.description.modelled,
+        provenance=stored.description.provenance,
         warnings=stored.description.warnings,
         timers=tuple(rows),
     )

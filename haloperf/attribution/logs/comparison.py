@@ -8,7 +8,7 @@ from haloperf.attribution import causes
 from haloperf.attribution.causes import Cause, Causes
 from haloperf.attribution.logs import explanation, means, programs, timer_matching, timer_roles
 from haloperf.errors import InputError
-from haloperf.results import bounds, run, timer_report
+from haloperf.results import bounds, provenance, run, timer_report
 from haloperf.results.statistics import Estimate
 
 _SECTIONS = ("nh_solve", "nh_hdiff")
@@ -25,7 +25,7 @@ class ReportSide(run.Record, frozen=True):
     host: Estimate | None
 
 
-class Gap(run.Record, frozen=True):
+class Gap(provenance.Sourced, frozen=True):
     """The candidate less the baseline, in `scope`. `python` takes all host time as exposed, and may be none."""
 
     baseline: ReportSide
@@ -36,8 +36,6 @@ class Gap(run.Record, frozen=True):
     difference_s: float | None
     causes: Causes
     timers: tuple[timer_matching.TimerPair, ...]
-    measured: str
-    modelled: str
     warnings: tuple[run.Caveat, ...]
 
 
@@ -58,7 +56,7 @@ def between(
     old, new = (_side(*side, needs_kernels=any(costs)) for side in zip(reports, costs, steps_s, strict=True))
     difference_s = new.step_s - old.step_s if old.step_s and new.step_s else None
     parts: Causes = dict.fromkeys(causes.CAUSES)
-    assumed = [own.assumed for own in costs if own]
+    assumed = ["the split, from the timers' means", *(own.assumed for own in costs if own)]
     if splits[0] and splits[1] and (splits[0].steps is None) == (splits[1].steps is None):
         parts |= _by_timers(splits[0], splits[1])
     if any(costs):
@@ -80,10 +78,7 @@ def between(
         difference_s=difference_s,
         causes=parts,
         timers=tuple(timers),
-        measured=run.joined_clauses(one.measured for one in reports),
-        modelled=run.joined_clauses(
-            [*(r.modelled for r in reports if r.modelled != "nothing"), "the split, from the timers' means", *assumed]
-        ),
+        provenance=provenance.joined([*(one.provenance for one in reports), map(provenance.modelled, assumed)]),
         warnings=(*_warnings(reports, splits), *_unlike(reports)),
     )
 

@@ -9,7 +9,7 @@ from haloperf.attribution import causes
 from haloperf.attribution.causes import Cause, Causes
 from haloperf.attribution.logs import means, programs, timer_roles, waiting
 from haloperf.errors import InputError
-from haloperf.results import bounds, run, timer_report
+from haloperf.results import bounds, provenance, run, timer_report
 from haloperf.results.statistics import Estimate
 
 
@@ -21,7 +21,7 @@ class Share(run.Record, frozen=True):
     high: float
 
 
-class Split(run.Record, frozen=True, kw_only=True):
+class Split(provenance.Sourced, frozen=True, kw_only=True):
     """Times are of one step, or of all of `scope` if `steps` is None. A sampled report may only give shares."""
 
     source: str
@@ -39,8 +39,6 @@ class Split(run.Record, frozen=True, kw_only=True):
     exchanges_s: dict[int, float] = {}  # By rank, where the report lists every rank.
     first_calls: tuple[means.FirstCall, ...] = ()
     notes: tuple[str, ...]
-    measured: str
-    modelled: str
     warnings: tuple[run.Caveat, ...]
 
 
@@ -94,6 +92,7 @@ def of_timers(
     elif costs:
         raise InputError(f"{timers.place} does not count its steps, so the programs cannot be set against them.")
     first_calls = tuple(found for one in timers.timers if spoiled and (found := means.first_call(one, ranks)))
+    assumed = ["the split, from the timers' totals", *([costs.assumed] if costs else [])]
     has_seconds = not (row and row.total_avg_s is None and "samples_avg" in row.values)
     return Split(
         source=timers.place,
@@ -110,8 +109,7 @@ def of_timers(
         exchanges_s={rank: s / (steps or 1) for rank, s in waiting.by_rank(timed).items()},
         first_calls=first_calls,
         notes=tuple(notes),
-        measured=timers.measured,
-        modelled="; ".join(["the split, from the timers' totals", *([costs.assumed] if costs else [])]),
+        provenance=(*timers.provenance, *map(provenance.modelled, assumed)),
         warnings=(*timers.warnings, *(costs.warnings if costs else ()), *([_first_call(spoiled)] if spoiled else [])),
     )
 
@@ -137,8 +135,7 @@ def of_programs(reports: Sequence[timer_report.Report], costs: programs.Programs
         causes=parts,
         shares=_shares(parts, whole.s) if whole and whole.s else dict.fromkeys(parts),
         notes=tuple(notes),
-        measured=reports[0].measured,
-        modelled=costs.assumed,
+        provenance=(*reports[0].provenance, provenance.modelled(costs.assumed)),
         warnings=(
             *(caveat for timers in reports for caveat in timers.warnings),
             *costs.warnings,

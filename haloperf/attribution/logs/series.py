@@ -1,45 +1,75 @@
-"""Several logs at different rank counts."""
+"""A scaling study from several logs at different rank counts."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
+from haloperf.attribution import speedup
 from haloperf.attribution.logs import explanation
 from haloperf.errors import InputError
 from haloperf.results import run
 
 
-class LogPoint(run.Record, frozen=True):
-    """Against the fewest ranks. A log does not say whether the problem grew with them, hence two efficiencies."""
+class LogPoint(run.Record, frozen=True, kw_only=True):
+    """One log against the log with the fewest ranks.
+
+    A log does not say whether the problem grew with the ranks, so there are figures for both cases: strong if it
+    stayed the same, and weak if it grew. All of them are None if either log has no time in seconds.
+    """
 
     ranks: int
-    speedup: float | None
-    strong_efficiency: float | None
-    weak_efficiency: float | None
+    speedup: float | None = None
+    strong_efficiency: float | None = None
+    weak_efficiency: float | None = None
+    strong_ideal_s: float | None = None
+    weak_ideal_s: float | None = None
     split: explanation.Split
 
 
 class LogSeries(explanation.Split, frozen=True, kw_only=True):
-    """The split at the most ranks, and all points."""
+    """The split of the log with the most ranks, and a point for every log, with the fewest ranks first."""
 
     scaling: tuple[LogPoint, ...]
 
 
 def study(splits: Sequence[explanation.Split]) -> LogSeries:
-    """Refuse logs that are not one series."""
-    for one in splits:
-        if one.ranks is None:
-            raise InputError(f"{one.source} does not state its rank count, which a scaling study needs.")
-        if twin := next((other for other in splits if other is not one and other.ranks == one.ranks), None):
-            raise InputError(f"{one.source} and {twin.source} have the same rank count. Use 'haloperf compare'.")
-        if (one.format, one.steps is None) != (splits[0].format, splits[0].steps is None):
-            raise InputError(f"{splits[0].source} and {one.source} are reports of different kinds.")
-    first, *_, last = ordered = sorted(splits, key=lambda one: one.ranks or 0)
-    points = []
-    for one in ordered:
-        ranks, speedup = one.ranks or 1, first.step_s / one.step_s if first.step_s and one.step_s else None
-        points.append(LogPoint(ranks, speedup, speedup and speedup * (first.ranks or 1) / ranks, speedup, one))
-    warnings = tuple(run.Caveat(c.kind, f"{one.source}: {c.message}") for one in ordered for c in one.warnings)
-    fields: dict[str, Any] = msgspec.structs.asdict(last) | {"warnings": warnings}
-    return LogSeries(**fields, scaling=tuple(points))
+    """Hold each log against the one with the fewest ranks. Logs that are not one series are refused."""
+    _require_one_series(splits)
+    ordered = sorted(splits, key=lambda split: split.ranks or 0)
+    fields: dict[str, Any] = msgspec.structs.asdict(ordered[-1])
+    fields["warnings"] = tuple(
+        run.Caveat(caveat.kind, f"{split.source}: {caveat.message}") for split in ordered for caveat in split.warnings
+    )
+    return LogSeries(**fields, scaling=tuple(_point(ordered[0], split) for split in ordered))
+
+
+def _require_one_series(splits: Sequence[explanation.Split]) -> None:
+    first = splits[0]
+    for split in splits:
+        if split.ranks is None:
+            raise InputError(f"{split.source} does not state its rank count, which a scaling study needs.")
+        for other in splits:
+            if other is not split and other.ranks == split.ranks:
+                raise InputError(f"{split.source} and {other.source} have the same rank count. Use 'haloperf compare'.")
+        if split.format != first.format or (split.steps is None) != (first.steps is None):
+            raise InputError(f"{first.source} and {split.source} are reports of different kinds.")
+
+
+def _point(baseline: explanation.Split, split: explanation.Split) -> LogPoint:
+    ranks = split.ranks or 1
+    if not (baseline.step_s and split.step_s):
+        return LogPoint(ranks=ranks, split=split)
+    before = speedup.TimedSize(baseline.ranks or 1, baseline.step_s)
+    after = speedup.TimedSize(ranks, split.step_s)
+    strong = speedup.scaling_point(before, after)
+    weak = speedup.scaling_point(before._replace(problem_size=before.ranks), after._replace(problem_size=after.ranks))
+    return LogPoint(
+        ranks=ranks,
+        speedup=strong.speedup,
+        strong_efficiency=strong.efficiency,
+        weak_efficiency=weak.efficiency,
+        strong_ideal_s=strong.ideal_s,
+        weak_ideal_s=weak.ideal_s,
+        split=split,
+    )

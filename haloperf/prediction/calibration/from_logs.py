@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from haloperf.attribution.logs import means, programs
 from haloperf.errors import InputError
 from haloperf.prediction.calibration import fitting, residuals, templates
-from haloperf.results import run, timer_report
+from haloperf.results import provenance, run, timer_report
 from haloperf.workload import format
 
 
-class Calibration(run.Record, frozen=True):
+class Calibration(provenance.Sourced, frozen=True):
     """`toml` is the workload. The distances are of timers without their exchanges, or of `whole_steps`."""
 
     toml: str
     distances: tuple[residuals.Distance, ...]
-    measured: str
-    modelled: str
     notes: tuple[str, ...]
     warnings: tuple[run.Caveat, ...]
     whole_steps: bool = False
@@ -70,8 +68,11 @@ def of_reports(
     return Calibration(
         toml=residuals.as_toml(fitted),
         distances=tuple(residuals.distances(fitted, measured_s, ranks)),
-        measured=reports[0].measured,
-        modelled=f"the replay's times, by the arithmetic of the emulated device; {assumed}",
+        provenance=(
+            *reports[0].provenance,
+            provenance.modelled("the replay's times, by the arithmetic of the emulated device"),
+            provenance.modelled(assumed),
+        ),
         notes=tuple(notes),
         warnings=tuple(warnings),
     )

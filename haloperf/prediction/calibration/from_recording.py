@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from haloperf.attribution.runs import explanation
 from haloperf.errors import InputError
 from haloperf.prediction.calibration import fitting, from_logs, imbalance, residuals
-from haloperf.results import run, timer_tree
+from haloperf.results import provenance, run, timer_tree
 from haloperf.simulation import what_if
 from haloperf.workload import format
 from haloperf.workload.grid import mesh
@@ -42,8 +42,10 @@ def of_run(analysis: explanation.Analysis, cells: int | None, levels: int | None
     return from_logs.Calibration(
         toml=residuals.as_toml(workload),
         distances=tuple(distances),
-        measured=description.measured,
-        modelled=f"the replay's times, by arithmetic with free messages; {description.modelled}",
+        provenance=(
+            provenance.modelled("the replay's times, by arithmetic with free messages"),
+            *description.provenance,
+        ),
         notes=tuple(_notes(analysis, cells)),
         warnings=analysis.warnings,
         whole_steps=True,
