@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from haloperf import documents, units
@@ -71,7 +71,7 @@ def _lines(reports: Sequence[timer_report.Report]) -> list[str]:
     return columns.joined(parts)
 
 
-def _benchmarks(timers: timer_report.Report) -> bencher.Metrics:
+def _benchmarks(timers: timer_report.Report) -> Iterator[bencher.Benchmark]:
     if not timers.mode:
         yield from bencher.of_timers(timers)
         with contextlib.suppress(InputError):  # Part of a report has timers, but no split.

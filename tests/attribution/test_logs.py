@@ -87,6 +87,7 @@ def test_logs_at_two_rank_counts_are_a_scaling_study(tmp_path):
     )
     point = haloperf.explain(larger, LOGS / "icon_sct.log")["scaling"][1]
     assert (point["ranks"], point["speedup"], point["strong_efficiency"]) == (16, 2, 0.5)
+    assert (point["weak_efficiency"], point["strong_ideal_s"], point["weak_ideal_s"]) == (2, 5, 20)
 
 
 def test_builds_are_compared_by_t_min_whatever_they_call_a_timer():

@@ -1,1 +1,1 @@
-"""What timer reports show. They hold no samples, so an estimate's ends are bounds, not a 95 % interval."""
+"""What timer reports show. They hold no samples, so their times come with hard bounds, not with intervals."""

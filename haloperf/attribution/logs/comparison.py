@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from haloperf.attribution import causes
-from haloperf.attribution.causes import Cause, Causes
+from haloperf.attribution.causes import Cause
 from haloperf.attribution.logs import explanation, means, programs, timer_matching, timer_roles
 from haloperf.errors import InputError
 from haloperf.results import bounds, provenance, run, timer_report
-from haloperf.results.statistics import Estimate
+from haloperf.results.bounds import Bounds
 
 _SECTIONS = ("nh_solve", "nh_hdiff")
 
@@ -21,8 +19,8 @@ class ReportSide(run.Record, frozen=True):
     format: timer_report.Format
     ranks: int | None
     step_s: float | None
-    kernels: Estimate | None
-    host: Estimate | None
+    kernels: Bounds | None
+    host: Bounds | None
 
 
 class Gap(provenance.Sourced, frozen=True):
@@ -34,7 +32,7 @@ class Gap(provenance.Sourced, frozen=True):
     statistic: str
     ratio: float | None
     difference_s: float | None
-    causes: Causes
+    causes: explanation.BoundedCauses
     timers: tuple[timer_matching.TimerPair, ...]
     warnings: tuple[run.Caveat, ...]
 
@@ -55,17 +53,17 @@ def between(
     )
     old, new = (_side(*side, needs_kernels=any(costs)) for side in zip(reports, costs, steps_s, strict=True))
     difference_s = new.step_s - old.step_s if old.step_s and new.step_s else None
-    parts: Causes = dict.fromkeys(causes.CAUSES)
+    parts: explanation.BoundedCauses = dict.fromkeys(causes.CAUSES)
     assumed = ["the split, from the timers' means", *(own.assumed for own in costs if own)]
     if splits[0] and splits[1] and (splits[0].steps is None) == (splits[1].steps is None):
         parts |= _by_timers(splits[0], splits[1])
     if any(costs):
-        parts |= {"compute": bounds.minus(new.kernels, old.kernels) if old.kernels and new.kernels else None}
+        parts |= {"compute": (new.kernels - old.kernels) if old.kernels and new.kernels else None}
         parts |= {"python": _python(old, new, costs)}
         assumed += ["the metrics as from the same grid and rank count"] * (old.format != "GT4Py")
         assumed += ["a side without metrics as Fortran, whose dycore timers are all kernels"] * (not all(costs))
     if difference_s is not None:
-        parts["unexplained"] = bounds.minus(bounds.exactly(difference_s), bounds.total(filter(None, parts.values())))
+        parts["unexplained"] = (bounds.exactly(difference_s)) - (bounds.total(filter(None, parts.values())))
     if costs[1] and not costs[0]:
         by_program = timer_matching.of_programs(reports[0], costs[1])
         timers = [pair for pair in timers if pair.name not in {one.name for one in by_program}] + by_program
@@ -99,12 +97,12 @@ def _split(
         return None  # Part of a report has no whole time, but its timers can be compared.
 
 
-def _by_timers(old: explanation.Split, new: explanation.Split) -> Causes:
+def _by_timers(old: explanation.Split, new: explanation.Split) -> explanation.BoundedCauses:
     """Without communication timers, as in a Python port, compute cannot be told from anything else."""
     known: list[Cause] = ["communication", "imbalance"]
     known += ["compute"] * bool(old.communication_timers and new.communication_timers)
     pairs = {cause: (old.causes[cause], new.causes[cause]) for cause in known}
-    return {cause: bounds.minus(after, before) for cause, (before, after) in pairs.items() if before and after}
+    return {cause: (after - before) for cause, (before, after) in pairs.items() if before and after}
 
 
 def _side(
@@ -116,7 +114,7 @@ def _side(
     )
 
 
-def _fortran_kernels(timers: timer_report.Report) -> Estimate | None:
+def _fortran_kernels(timers: timer_report.Report) -> Bounds | None:
     """The dycore's timers less its exchanges: by their means, and at least by their shortest calls."""
     parts, steps = [], means.steps(timers)
     for name in _SECTIONS:
@@ -125,17 +123,17 @@ def _fortran_kernels(timers: timer_report.Report) -> Estimate | None:
             return None
         shortest_s = (row.t_min_s or 0) * (row.calls or 0) / (timers.ranks or 1) / steps
         exchanges = means.per_step(timers, f"{name}.exch") or bounds.ZERO
-        parts.append(bounds.minus(bounds.between(shortest_s, mean.s, bounds.high(mean)), exchanges))
+        parts.append((bounds.between(shortest_s, mean.s, mean.high_s)) - exchanges)
     return bounds.total(parts)
 
 
-def _python(old: ReportSide, new: ReportSide, costs: Sequence[programs.Programs | None]) -> Estimate | None:
+def _python(old: ReportSide, new: ReportSide, costs: Sequence[programs.Programs | None]) -> Bounds | None:
     before, after = (side.host if own else bounds.ZERO for side, own in zip((old, new), costs, strict=True))
     if not (before and after):
         return None
     if old.format == "GT4Py":
-        return bounds.minus(after, before)
-    return bounds.minus(*(msgspec.structs.replace(host, low_s=0) for host in (after, before)))
+        return after - before
+    return after.down_to_zero() - before.down_to_zero()
 
 
 def _warnings(reports: Sequence[timer_report.Report], splits: Sequence[explanation.Split | None]) -> list[run.Caveat]:

@@ -1,16 +1,17 @@
 """The causes of a step's time, as far as a timer report settles them. docs/logs.md gives the reasoning."""
 
 from collections.abc import Iterator, Sequence
-
-import msgspec
+from typing import Any, TypeAlias
 
 from haloperf import units
 from haloperf.attribution import causes
-from haloperf.attribution.causes import Cause, Causes
+from haloperf.attribution.causes import Cause
 from haloperf.attribution.logs import means, programs, timer_roles, waiting
 from haloperf.errors import InputError
 from haloperf.results import bounds, provenance, run, timer_report
-from haloperf.results.statistics import Estimate
+from haloperf.results.bounds import Bounds
+
+BoundedCauses: TypeAlias = dict[Cause, Bounds | None]
 
 
 class Share(run.Record, frozen=True):
@@ -30,9 +31,9 @@ class Split(provenance.Sourced, frozen=True, kw_only=True):
     scope: str
     steps: float | None
     step_s: float | None
-    step: Estimate | None
-    modes: dict[run.Mode, Estimate] = {}
-    causes: Causes
+    step: Any  # Bounds | None, which the scaling chart does not declare.
+    modes: dict[run.Mode, Bounds] = {}
+    causes: BoundedCauses
     shares: dict[Cause, Share | None]
     late_rank: int | None = None
     communication_timers: tuple[str, ...] = ()
@@ -55,22 +56,22 @@ def of_timers(
     # Ranks that never step, as I/O ranks, dilute every mean. The others all take as long over the step.
     diluted = bool(row and row.total_min_s == 0 and row.total_avg_s and row.calls is None and timers.format == "ICON")
     factor = (row.total_max_s or 0) / (row.total_avg_s or 1) if row and diluted else 1.0
-    whole = bounds.times(_whole(timers, row, ranks), factor)
+    whole = (_whole(timers, row, ranks)) * factor
     if whole.s <= 0:
         raise InputError(
             f"{timers.place} gives no time for {row.name if row else 'the program'}, so there is no split."
         )
     timed = list(waiting.of_chosen(chosen, timers, ranks, factor, bool(spoiled)))
-    parts: Causes = dict.fromkeys(causes.CAUSES)
+    parts: BoundedCauses = dict.fromkeys(causes.CAUSES)
     notes = list(_notes(timers, timed, ranks, diluted=diluted))
     late_rank = None
     if timed or timers.ranks == 1:
         communication, imbalance = waiting.parted(timed, whole.s, timers.ranks)
         late_rank = waiting.late_rank(timers, timed, imbalance, whole.s) if not spoiled else None
-        least, most = bounds.low(busy := waiting.inside_timers(timed, whole.s)), bounds.high(busy)
+        least, most = (busy := waiting.inside_timers(timed, whole.s)).low_s, busy.high_s
         uncovered_s = 0 if patterns or timers.ranks == 1 else waiting.uncovered_s(timers, timed, whole.s, ranks)
-        compute = bounds.between(bounds.low(whole) - most - uncovered_s, whole.s - busy.s, bounds.high(whole) - least)
-        parts |= {"compute": bounds.clipped(compute), "imbalance": imbalance, "communication": communication}
+        compute = bounds.between(whole.low_s - most - uncovered_s, whole.s - busy.s, whole.high_s - least)
+        parts |= {"compute": compute.clipped(), "imbalance": imbalance, "communication": communication}
         parts["unexplained"] = bounds.between(0, 0, uncovered_s)
         if uncovered_s:
             inside_s = whole.s - uncovered_s
@@ -83,8 +84,8 @@ def of_timers(
     steps = row.calls / (row.ranks or ranks or 1) if row and row.calls and (step or row.name == means.STEP) else None
     steps = steps if timers.format in ("ICON", "haloperf") or step else None
     whole, parts = (
-        bounds.times(whole, 1 / (steps or 1)),
-        {c: p and bounds.times(p, 1 / (steps or 1)) for c, p in parts.items()},
+        (whole * (1 / (steps or 1))),
+        {c: p and (p * (1 / (steps or 1))) for c, p in parts.items()},
     )
     if costs and steps:
         parts = _with_programs(parts, whole, costs)
@@ -117,8 +118,8 @@ def of_timers(
 def of_programs(reports: Sequence[timer_report.Report], costs: programs.Programs) -> Split:
     """Split the time in GT4Py's programs, as it is when each call waits for its kernels."""
     kernel, host = costs.per_step("kernel"), costs.per_step("host")
-    parts: Causes = {**dict.fromkeys(causes.CAUSES), "compute": kernel, "python": host}
-    whole = bounds.total([kernel, host]) if kernel and host else None
+    parts: BoundedCauses = {**dict.fromkeys(causes.CAUSES), "compute": kernel, "python": host}
+    whole = kernel + host if kernel and host else None
     notes = ["Python's time is all of the host's, of which queued kernels may hide a part. Exchanges are not timed."]
     if not whole:
         notes.append("A split needs both total and compute: GT4PY_COLLECT_METRICS_LEVEL=30 records them.")
@@ -144,7 +145,7 @@ def of_programs(reports: Sequence[timer_report.Report], costs: programs.Programs
     )
 
 
-def _whole(timers: timer_report.Report, row: timer_report.Row | None, ranks: int | None) -> Estimate:
+def _whole(timers: timer_report.Report, row: timer_report.Row | None, ranks: int | None) -> Bounds:
     if row:
         return means.steady_per_rank(row, timers, ranks) or bounds.ZERO
     if timers.wall_s:
@@ -155,24 +156,22 @@ def _whole(timers: timer_report.Report, row: timer_report.Row | None, ranks: int
     return bounds.total(filter(None, tops))
 
 
-def _with_programs(parts: Causes, whole: Estimate, costs: programs.Programs) -> Causes:
+def _with_programs(parts: BoundedCauses, whole: Bounds, costs: programs.Programs) -> BoundedCauses:
     """Move the programs' time out of what was compute or unexplained."""
     kernel, host = costs.per_step("kernel"), costs.per_step("host")
     source: Cause = "compute" if parts["compute"] else "unexplained"
     rest = parts[source] or whole
-    python = host and bounds.clipped(msgspec.structs.replace(host, low_s=0), rest.s - (kernel.s if kernel else 0))
-    moved: Causes = {"python": python}
+    python = host and (host.down_to_zero()).clipped(rest.s - (kernel.s if kernel else 0))
+    moved: BoundedCauses = {"python": python}
     if source == "unexplained" and kernel:
-        moved["compute"] = bounds.between(bounds.low(kernel), min(kernel.s, rest.s), bounds.high(rest))
-    left = bounds.clipped(bounds.minus(rest, bounds.total(filter(None, moved.values()))))
+        moved["compute"] = bounds.between(kernel.low_s, min(kernel.s, rest.s), rest.high_s)
+    left = (rest - (bounds.total(filter(None, moved.values())))).clipped()
     return parts | moved | {source: left}
 
 
-def _shares(parts: Causes, whole_s: float) -> dict[Cause, Share | None]:
+def _shares(parts: BoundedCauses, whole_s: float) -> dict[Cause, Share | None]:
     return {
-        cause: Share(part.s / whole_s, bounds.low(part) / whole_s, min(1, bounds.high(part) / whole_s))
-        if part
-        else None
+        cause: Share(part.s / whole_s, part.low_s / whole_s, min(1, part.high_s / whole_s)) if part else None
         for cause, part in parts.items()
     }
 

@@ -3,7 +3,7 @@
 from typing import Final
 
 from haloperf.results import bounds, run, timer_report
-from haloperf.results.statistics import Estimate
+from haloperf.results.bounds import Bounds
 
 STEP: Final = "integrate_nh"
 _LONG_CALL, _INFLATION = 5, 0.02
@@ -19,7 +19,7 @@ class FirstCall(run.Record, frozen=True):
     t_min_s: float
     t_avg_s: float
     t_max_s: float
-    steady: Estimate
+    steady: Bounds
 
 
 def ranks_seen(timers: timer_report.Report) -> int | None:
@@ -33,7 +33,7 @@ def steps(timers: timer_report.Report) -> float | None:
     return row.calls / (row.ranks or ranks) if row and row.calls and ranks else None
 
 
-def per_rank(row: timer_report.Row, timers: timer_report.Report, ranks: int | None) -> Estimate | None:
+def per_rank(row: timer_report.Row, timers: timer_report.Report, ranks: int | None) -> Bounds | None:
     """Return the mean total. It is a sum if the report only has sums, and samples if it has no seconds."""
     if row.total_sum_s is not None:
         return bounds.exactly(row.total_sum_s / (ranks or 1))
@@ -45,7 +45,7 @@ def per_rank(row: timer_report.Row, timers: timer_report.Report, ranks: int | No
     return None if samples is None else bounds.exactly(samples)
 
 
-def _from_petsc_shares(row: timer_report.Row, timers: timer_report.Report, low_s: float, high_s: float) -> Estimate:
+def _from_petsc_shares(row: timer_report.Row, timers: timer_report.Report, low_s: float, high_s: float) -> Bounds:
     """The percentages rest on the mean, and are rounded to whole numbers."""
     stage = timers.row(row.parent or "")
     for key, whole_s in (("percent_time", timers.wall_s), ("stage_percent_time", stage.total_avg_s if stage else None)):
@@ -72,10 +72,10 @@ def first_call(row: timer_report.Row, ranks: int | None) -> FirstCall | None:
     return FirstCall(timer=row.name, t_min_s=row.t_min_s, t_avg_s=row.t_avg_s, t_max_s=row.t_max_s, steady=steady)
 
 
-def steady_per_rank(row: timer_report.Row, timers: timer_report.Report, ranks: int | None) -> Estimate | None:
+def steady_per_rank(row: timer_report.Row, timers: timer_report.Report, ranks: int | None) -> Bounds | None:
     """Return the mean total as it would be without a first call."""
     if spoiled := first_call(row, ranks):
-        return bounds.times(spoiled.steady, (row.calls or 0) / (ranks or 1))
+        return spoiled.steady * ((row.calls or 0) / (ranks or 1))
     return per_rank(row, timers, ranks)
 
 
@@ -89,8 +89,8 @@ def steady_call_s(row: timer_report.Row, ranks: int | None) -> float | None:
     )
 
 
-def per_step(timers: timer_report.Report, name: str) -> Estimate | None:
+def per_step(timers: timer_report.Report, name: str) -> Bounds | None:
     """Return a timer's steady time in one step."""
     row, count = timers.row(name), steps(timers)
     mean = row and steady_per_rank(row, timers, ranks_seen(timers))
-    return bounds.times(mean, 1 / count) if isinstance(mean, Estimate) and count else None
+    return (mean * (1 / count)) if isinstance(mean, Bounds) and count else None

@@ -9,15 +9,15 @@ from collections.abc import Mapping, Sequence
 from haloperf import units
 from haloperf.errors import InputError
 from haloperf.results import bounds, run, timer_report
-from haloperf.results.statistics import Estimate
+from haloperf.results.bounds import Bounds
 
 
 class ProgramCost(run.Record, frozen=True):
     """One call. `estimated` says that a first call had to be taken out of a mean."""
 
     calls_per_step: float
-    kernel: Estimate | None
-    host: Estimate | None
+    kernel: Bounds | None
+    host: Bounds | None
     estimated: bool
 
 
@@ -29,10 +29,10 @@ class Programs:
     assumed: str
     warnings: tuple[run.Caveat, ...]
 
-    def per_step(self, part: str) -> Estimate | None:
+    def per_step(self, part: str) -> Bounds | None:
         """Sum `kernel` or `host`, if every program has it."""
         parts = [(getattr(cost, part), cost.calls_per_step) for cost in self.costs.values()]
-        return bounds.total(bounds.times(*pair) for pair in parts) if all(value for value, _ in parts) else None
+        return bounds.total(time * calls for time, calls in parts) if all(value for value, _ in parts) else None
 
 
 def name_of(key: str) -> str:
@@ -93,20 +93,20 @@ def _cost(variants: Sequence[timer_report.Row], calls: float, steps: float | Non
     """Only what one run measured is ever subtracted."""
     samples = calls * steps / len(variants) if steps else None
     kernel, whole = (_mean(variants, metric, samples) for metric in ("compute", "total"))
-    host = bounds.clipped(bounds.minus(whole, kernel)) if whole and kernel else None
+    host = (whole - kernel).clipped() if whole and kernel else None
     if whole and not kernel and "gpu" in variants[0].name.lower().removeprefix(name_of(variants[0].name).lower()):
         host = whole  # Without `compute`, the call only launches.
     estimated = any(value and value.low_s != value.high_s for value in (kernel, whole))
     return ProgramCost(calls, kernel, host, estimated)
 
 
-def _mean(variants: Sequence[timer_report.Row], metric: str, samples: float | None) -> Estimate | None:
+def _mean(variants: Sequence[timer_report.Row], metric: str, samples: float | None) -> Bounds | None:
     found = [(_steady(row, metric, samples), row.calls or 1) for row in variants]
     weight = sum(calls for value, calls in found if value)
-    return bounds.total(bounds.times(value, calls / weight) for value, calls in found if value) if weight else None
+    return bounds.total((value * (calls / weight)) for value, calls in found if value) if weight else None
 
 
-def _steady(row: timer_report.Row, metric: str, samples: float | None) -> Estimate | None:
+def _steady(row: timer_report.Row, metric: str, samples: float | None) -> Bounds | None:
     """One long call among n adds d/n to the mean and makes the deviation d/sqrt(n)."""
     if (steady_s := row.values.get(f"{metric}_steady_s")) is not None:
         return bounds.exactly(steady_s)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from haloperf.attribution.logs import means, timer_roles
 from haloperf.results import bounds, timer_report
-from haloperf.results.statistics import Estimate
+from haloperf.results.bounds import Bounds
 
 _LATE_SHARE = 0.01
 
@@ -15,7 +15,7 @@ class Timed:
     """One chosen timer's mean, its least and most on a rank, and the time of its calls if each were the shortest."""
 
     chosen: timer_roles.Chosen
-    mean: Estimate
+    mean: Bounds
     least: float | None
     most: float | None
     floor: float
@@ -31,9 +31,7 @@ def of_chosen(
         if mean := (means.steady_per_rank if spoiled else means.per_rank)(row, timers, ranks):
             least = 0.0 if row.ranks and ranks and row.ranks < ranks else row.total_min_s
             floor = (row.t_min_s or 0) * (row.calls or 0) / (ranks or 1)
-            yield Timed(
-                one, bounds.times(mean, factor), None if spoiled or factor != 1 else least, row.total_max_s, floor
-            )
+            yield Timed(one, (mean * factor), None if spoiled or factor != 1 else least, row.total_max_s, floor)
 
 
 def _counted(timed: Sequence[Timed]) -> Sequence[Timed]:
@@ -43,13 +41,13 @@ def _counted(timed: Sequence[Timed]) -> Sequence[Timed]:
     return max(choices, key=lambda choice: sum(one.mean.s for one in choice))
 
 
-def inside_timers(timed: Sequence[Timed], whole_s: float) -> Estimate:
+def inside_timers(timed: Sequence[Timed], whole_s: float) -> Bounds:
     """Return the time in all of them: from what is sure not to overlap, up to their sum."""
     sure = bounds.total(one.mean for one in (*_counted(timed), *(t for t in timed if t.chosen.role == "waiting")))
-    return bounds.clipped(bounds.between(bounds.low(sure), sure.s, sum(bounds.high(t.mean) for t in timed)), whole_s)
+    return (bounds.between(sure.low_s, sure.s, sum(t.mean.high_s for t in timed))).clipped(whole_s)
 
 
-def parted(timed: Sequence[Timed], whole_s: float, ranks: int | None) -> tuple[Estimate, Estimate]:
+def parted(timed: Sequence[Timed], whole_s: float, ranks: int | None) -> tuple[Bounds, Bounds]:
     """Return communication and waiting. The rank that spends least time in exchanges waits least."""
     counted, inside = _counted(timed), inside_timers(timed, whole_s)
     if ranks == 1:
@@ -58,19 +56,15 @@ def parted(timed: Sequence[Timed], whole_s: float, ranks: int | None) -> tuple[E
     mean = bounds.total(one.mean for one in counted)
     least_s = sum(one.mean.s if one.least is None else min(one.least, one.mean.s) for one in counted)
     # That rank may be the slowest in each other timer.
-    most_s = sum(bounds.high(one.mean) if one.most is None else one.most for one in counted)
-    ceiling_s = min(
-        [bounds.high(mean), *(most_s - t.most + t.least for t in counted if t.most and t.least is not None)]
-    )
+    most_s = sum(one.mean.high_s if one.most is None else one.most for one in counted)
+    ceiling_s = min([mean.high_s, *(most_s - t.most + t.least for t in counted if t.most and t.least is not None)])
     if (totals_s := by_rank(timed)) and len(totals_s) == ranks:
         least_s = ceiling_s = min(totals_s.values())
     floor_s = min(sum(one.floor for one in counted), least_s := min(least_s, inside.s - waiting_s))
-    unsure_s = max(0, bounds.high(inside) - waiting_s - bounds.high(mean))
+    unsure_s = max(0, inside.high_s - waiting_s - mean.high_s)
     return (
-        bounds.clipped(bounds.between(floor_s, least_s, ceiling_s + unsure_s), whole_s),
-        bounds.between(
-            waiting_s + max(0, bounds.low(mean) - ceiling_s), inside.s - least_s, bounds.high(inside) - floor_s
-        ),
+        (bounds.between(floor_s, least_s, ceiling_s + unsure_s)).clipped(whole_s),
+        bounds.between(waiting_s + max(0, mean.low_s - ceiling_s), inside.s - least_s, inside.high_s - floor_s),
     )
 
 
@@ -82,9 +76,9 @@ def by_rank(timed: Sequence[Timed]) -> dict[int, float]:
     return {rank: sum(of.get(rank, 0) for of in totals) for own in totals for rank in own} if usable else {}
 
 
-def late_rank(timers: timer_report.Report, timed: Sequence[Timed], imbalance: Estimate, whole_s: float) -> int | None:
+def late_rank(timers: timer_report.Report, timed: Sequence[Timed], imbalance: Bounds, whole_s: float) -> int | None:
     """Name the rank that waits least, if the others surely wait."""
-    if bounds.low(imbalance) < _LATE_SHARE * whole_s or timers.format == "Kokkos":  # Its files hold no rank.
+    if imbalance.low_s < _LATE_SHARE * whole_s or timers.format == "Kokkos":  # Its files hold no rank.
         return None
     if timers.busiest_rank is not None or not (counted := _counted(timed)):
         return timers.busiest_rank

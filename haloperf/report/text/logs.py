@@ -6,8 +6,8 @@ from haloperf import units
 from haloperf.attribution import causes
 from haloperf.attribution.logs import comparison, explanation, series, timer_matching
 from haloperf.report.text import columns, icon, numbers
-from haloperf.results import bounds, timer_report
-from haloperf.results.statistics import Estimate
+from haloperf.results import timer_report
+from haloperf.results.bounds import Bounds
 
 _COLUMNS = (
     "calls",
@@ -127,13 +127,11 @@ def gap_sentences(found: comparison.Gap) -> list[str]:
         about = "are about equal" if abs(new.s - old.s) <= 0.05 * old.s else "differ"
         said.append(f"Kernels {about}: {spell(new.s)} against {spell(old.s)} a step.")
     if host := found.candidate.host:
-        amount = " to ".join(dict.fromkeys(map(spell, (bounds.low(host), bounds.high(host)))))
+        amount = " to ".join(dict.fromkeys(map(spell, (host.low_s, host.high_s))))
         said.append(f"All of the candidate's host overhead is {amount} a step.")
     rest = parts["unexplained"]
-    if rest and parts["python"] and parts["compute"] and gap_s > 0 and bounds.low(rest) > 0:
-        said.append(
-            f"So at least {spell(bounds.low(rest))} is left unexplained, even if none of that overhead is hidden."
-        )
+    if rest and parts["python"] and parts["compute"] and gap_s > 0 and rest.low_s > 0:
+        said.append(f"So at least {spell(rest.low_s)} is left unexplained, even if none of that overhead is hidden.")
     elif not (parts["compute"] or parts["python"]) and found.candidate.format == "ICON":
         said.append("These timers cannot part kernels from host overhead. Add GT4Py's metrics with --programs.")
     return [*said, "Single reports have no interval, so a small difference may be noise."]
@@ -189,10 +187,10 @@ def _amount(share: explanation.Share) -> str:
     return f"{_span(share.low, share.high, 100, '.1f') or f'{share.share * 100:.1f}'} %"
 
 
-def _ranged(value: Estimate | None, factor: float, sign: str = "") -> list[str]:
+def _ranged(value: Bounds | None, factor: float, sign: str = "") -> list[str]:
     if value is None:
         return ["unknown", ""]
-    return [f"{value.s * factor:{sign}z.2f}", _span(bounds.low(value), bounds.high(value), factor, f"{sign}z.2f")]
+    return [f"{value.s * factor:{sign}z.2f}", _span(value.low_s, value.high_s, factor, f"{sign}z.2f")]
 
 
 def _span(low: float, high: float, factor: float, style: str) -> str:
