@@ -10,6 +10,7 @@ import jinja2
 
 from haloperf import units, version
 from haloperf.results import run, timer_report
+from haloperf.results.provenance import Provenance, spelled
 
 MOST_TIMERS: Final = 3000
 _COLUMNS = {
@@ -25,15 +26,20 @@ class Section:
 
     title: str
     verdict: str
-    measured: str
-    modelled: str
-    warnings: Sequence[run.Caveat]
+    measured: str = ""
+    modelled: str = ""
+    warnings: Sequence[run.Caveat] = ()
     tables: Sequence[Sequence[Sequence[str]]] = ()
     notes: str = ""
     to_paste: Sequence[str] = ()
     in_full: Sequence[str] = ()
     timers: timer_report.Report | None = None
     settings: dict[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    provenance: Provenance = ()  # Pass this, and the two sentences are spelled from it.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "measured", self.measured or spelled(self.provenance, "measured"))
+        object.__setattr__(self, "modelled", self.modelled or spelled(self.provenance, "modelled"))
 
 
 class Image(NamedTuple):

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from haloperf.report.charts import style
 from haloperf.report.html import page
 from haloperf.results import run
+from haloperf.results.provenance import Provenance, spelled
 
 Name: TypeAlias = Literal[
     "verdict", "waterfall", "imbalance", "heat_map", "timers", "partition", "traffic", "timeline", "startup",
@@ -52,9 +53,26 @@ class Subject(Protocol):
         """Yield the plots that its data support, or why one that users would expect is missing."""
 
 
+def note(provenance: Provenance, warnings: Iterable[run.Caveat] = ()) -> str:
+    """Write the note below a plot: what it rests on, after any warning that spoils its times.
+
+    The sources and rates of what is modelled are left out, as the page has them.
+    """
+    measured = spelled(provenance, "measured")
+    modelled = spelled(provenance, "modelled", with_sources=False)
+    return f"{_alert(warnings)}Measured: {measured}. Modelled: {modelled}."
+
+
 def basis(measured: str, modelled: str, warnings: Iterable[run.Caveat] = ()) -> str:
-    """Say what a plot rests on."""
-    kinds = {caveat.kind for caveat in warnings}
-    doubt = f"{_UNTRUSTED}\n" if kinds & {"oversubscribed", "shared-gpu"} else f"{_BUSY}\n" * ("busy-core" in kinds)
+    """Write the note below a plot from the two sentences of a result."""
     brief = re.sub(r"(?<!injected faults) \([^()]*\)", "", modelled)  # The page has the sources and the rates.
-    return f"{doubt}Measured: {measured}. Modelled: {brief}."
+    return f"{_alert(warnings)}Measured: {measured}. Modelled: {brief}."
+
+
+def _alert(warnings: Iterable[run.Caveat]) -> str:
+    kinds = {caveat.kind for caveat in warnings}
+    if kinds & {"oversubscribed", "shared-gpu"}:
+        return f"{_UNTRUSTED}\n"
+    if "busy-core" in kinds:
+        return f"{_BUSY}\n"
+    return ""
