@@ -67,31 +67,6 @@ def create(name: str, plan: base.RankPlan, *, staged: bool) -> base.Device:
     return emulated.EmulatedDevice(plan, staged=staged)
 
 
-def provenance(settings: run.Settings, source: str, *, exchanges: bool) -> tuple[str, str]:
-    """Say what a run measures, and what it models. `exchanges` is false if no rank has anything to send."""
-    measured = ["the host's timeline"]
-    modelled = [f"Python's cost per program, spent as busy host time, from the {settings.profile} profile ({source})"]
-    if exchanges and settings.sends_messages:
-        measured.append("MPI messages" + (" between host buffers" if settings.device == "emulated" else ""))
-    if settings.kernels == "stencil":
-        measured.append(f"synthetic stencils on the {settings.device} device")
-    else:
-        modelled.append("kernel times (the same profile, scaled by local points)")
-        if (settings.precision, settings.layout) != ("float64", "points"):
-            modelled.append("precision and layout are taken not to change them")
-    packs = exchanges and "real" in settings.modes
-    if packs and settings.device != "emulated":
-        measured.append("pack and unpack")
-    elif packs:
-        rates = [("pack and unpack", emulated.PACK_LATENCY_S, emulated.PACK_BYTES_PER_S)]
-        if settings.gpu_buffers == "staged":
-            rates.append(("staging", emulated.STAGING_LATENCY_S, emulated.STAGING_BYTES_PER_S))
-        modelled += [f"{what} ({s * 1e6:g} us + {rate / 1e9:g} GB/s)" for what, s, rate in rates]
-    if settings.inject:
-        modelled.append(f"injected faults ({', '.join(settings.inject)})")
-    return "; ".join(measured), "; ".join(modelled)
-
-
 def has_gpu_files() -> bool:
     """Tell whether this machine seems to have a GPU, without touching it."""
     return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and any(Path("/dev").glob("nvidia[0-9]*"))

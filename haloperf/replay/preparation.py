@@ -1,10 +1,12 @@
-"""All that happens before the first step: checks, the grid, fields and kernels. All of it is collective."""
+"""All that happens before the first step: the choice of device, the grid, fields and kernels.
+
+Every function that takes the job's ranks is collective.
+"""
 
 import collections
 import contextlib
 import dataclasses
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
@@ -18,91 +20,66 @@ from haloperf.devices import base, selection
 from haloperf.errors import InputError
 from haloperf.replay import allreduce, driver, transport_choice
 from haloperf.replay.exchange import halo, links, wire
-from haloperf.results import environment, faults, run
-from haloperf.system import gpu_aware, job, machine
-from haloperf.workload import format, loading, per_rank
+from haloperf.results import faults, run
+from haloperf.system import gpu_aware, job
+from haloperf.workload import events, format, loading, per_rank
 from haloperf.workload.grid import generated, halos, interior, mesh, partition, source
+
+# The share of the profile's host time that haloperf's own launches may add without a warning.
+_TOLERATED_LAUNCH_SHARE = 0.1
 
 _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Replay:
-    """One rank, ready to step."""
+    """One rank that is ready to run steps. Its `settings` have every default resolved."""
 
+    settings: run.Settings
+    choice: selection.Choice
+    grid: run.GridSummary
     plan: base.RankPlan
     way: wire.Wire
     device: base.Device
     exchanges: dict[str, dict[str, halo.HaloExchange]]  # By transport and name.
     allreduces: dict[str, allreduce.Allreduce]
-    held: contextlib.ExitStack  # Closing it is collective, so an error must leave it open.
+    held: contextlib.ExitStack  # What MPI holds. Closing it is collective, so an error must leave it open.
     driver: driver.Driver
+    timers: tuple[run.Timer, ...]
+
+    @property
+    def has_halos(self) -> bool:
+        """Tell whether the step has exchanges, and the job has ranks to exchange with."""
+        return self.way.comm.size > 1 and bool(self.plan.exchanged)
+
+    @property
+    def moves_halos(self) -> bool:
+        """Tell whether any of the modes sends the halos' values."""
+        return self.has_halos and "real" in self.settings.modes
+
+    @property
+    def sums_over_ranks(self) -> bool:
+        """Tell whether any of the modes calls an allreduce."""
+        return self.way.comm.size > 1 and bool(self.allreduces) and self.settings.sends_messages
 
 
 def load_step(ranks: job.Job, settings: run.Settings) -> tuple[per_rank.Step, str]:
-    """Return the step and its TOML. Only rank 0 touches the file."""
-    loaded = None
+    """Return the step and the TOML of its workload. Only rank 0 touches the file."""
+    step_and_toml = None
     with ranks.together():
         if ranks.is_root:
-            text = loading.read_text(settings.workload)
-            workload = loading.parse(text, settings.workload)
+            toml = loading.read_text(settings.workload)
+            workload = loading.parse(toml, settings.workload)
             cfl = cast(format.Cfl | None, settings.cfl or None)
-            loaded = (
-                per_rank.make_step(workload, settings.profile or None, cfl, settings.levels, overlap=settings.overlap),
-                text,
-            )
-    return cast(tuple[per_rank.Step, str], ranks.comm.bcast(loaded))
+            profile = settings.profile or None
+            step_and_toml = per_rank.make_step(workload, profile, cfl, settings.levels, overlap=settings.overlap), toml
+    return cast(tuple[per_rank.Step, str], ranks.comm.bcast(step_and_toml))
 
 
-def choose_device(ranks: job.Job, settings: run.Settings, step: per_rank.Step) -> tuple[selection.Choice, run.Settings]:
-    """Agree on the device, and resolve the settings that depend on it."""
-    with ranks.together():
-        choice = selection.choose(settings.device, ranks.node.rank)
-    names = ranks.comm.allgather(choice.name)
-    with ranks.together():
-        if len(counts := collections.Counter(names)) > 1:
-            raise InputError(
-                f"Only {counts['cuda']} of {ranks.size} ranks see a GPU; rank {names.index('emulated')} is the "
-                "first that does not. Give every rank a GPU, or pass --device emulated."
-            )
-        resolved = msgspec.structs.replace(
-            settings, device=choice.name, kernels=selection.kernels_for(choice.name, settings)
-        )
-        if settings.gpu_buffers == "device":
-            if choice.name == "cpu":
-                raise InputError("--gpu-buffers device needs a GPU, and --device cpu has only host buffers.")
-            if choice.name == "cuda" and ranks.size > 1 and "real" in settings.modes:
-                gpu_aware.require_gpu_aware_mpi()
-        transport = transport_choice.resolve(resolved, step)
-    if settings.device == "auto":
-        _log.info("device: %s", f"cuda ({choice.gpu.name})" if choice.gpu else "emulated, as there is no GPU")
-    resolved = msgspec.structs.replace(resolved, transport=ranks.comm.bcast(transport))
-    with ranks.together():
-        libraries = transport_choice.libraries(resolved)
-    return dataclasses.replace(choice, libraries=(*choice.libraries, *libraries.items())), resolved
-
-
-def distribute_grid(ranks: job.Job, settings: run.Settings) -> tuple[halos.Subdomain, run.GridSummary]:
-    """Build the grid on rank 0 and hand each rank its part, one at a time."""
-    summary = None
-    with ranks.together():
-        if ranks.is_root:
-            grid = source.load_grid(settings.grid, ranks.size)
-            _log.info("partitioning %s for %s", grid.name, units.counted(ranks.size, "rank"))
-            owners = partition.cell_owners(grid, ranks.size, cast(partition.Method, settings.partition))
-            parts = halos.Decomposition(grid, owners, ranks.size, settings.halo_levels)
-            path = None if generated.parse_name(settings.grid) else str(Path(settings.grid).absolute())
-            points: dict[str, int] = {dim: grid.size(dim) for dim in mesh.DIMS}
-            summary = run.GridSummary(name=grid.name, kind=grid.kind, points=points, path=path)
-    if ranks.is_root:
-        for rank in range(1, ranks.size):
-            ranks.comm.send(parts.subdomain(rank), rank)
-    subdomain = parts.subdomain(0) if ranks.is_root else ranks.comm.recv(source=0)
-    return interior.first(subdomain) if settings.overlap else subdomain, ranks.comm.bcast(summary)
-
-
-def build(ranks: job.Job, settings: run.Settings, step: per_rank.Step, subdomain: halos.Subdomain) -> Replay:
-    """Allocate fields and buffers, and compile."""
+def prepare(ranks: job.Job, settings: run.Settings, step: per_rank.Step) -> Replay:
+    """Choose the device, distribute the grid, allocate fields and buffers, and compile."""
+    choice, settings = _choose_device(ranks, settings, step)
+    subdomain, grid = _distribute_grid(ranks, settings)
     plan = base.make_plan(
         step,
         subdomain,
@@ -112,62 +89,142 @@ def build(ranks: job.Job, settings: run.Settings, step: per_rank.Step, subdomain
     )
     if settings.device == "cpu":
         _require_memory(ranks, plan)
-    if settings.device != "emulated":
-        _log.info("allocating fields and compiling kernels")
     planted = faults.parse(settings.inject)
     way = wire.Wire(ranks.comm, planted)
-    # Rank 0 fills the kernel cache, and the others then only read it.
-    for my_turn in (ranks.is_root, not ranks.is_root):
-        with ranks.together(), _naming_memory():
-            if my_turn:
-                device = selection.create(settings.device, plan, staged=settings.gpu_buffers == "staged")
-                allreduces = allreduce.allreduces_of(step, ranks.comm, device, stream_ordered=settings.sync == "stream")
-                replay = Replay(
-                    plan, way, device, {}, allreduces, contextlib.ExitStack(), driver.Driver(way, device, plan, planted)
-                )
-    options = {"reallocate": settings.buffers == "reallocated", "stream_ordered": settings.sync == "stream"}
-    with _naming_memory():
-        for name in settings.transports:
-            replay.exchanges[name] = halo.halo_exchanges(way, device, plan, replay.held, name, **options)
-            replay.driver.connect(name, replay.exchanges[name], replay.allreduces)
-    return replay
+    device, stepper = _create_device(ranks, settings, plan, way, planted)
+
+    stream_ordered = settings.sync == "stream"
+    reallocate = settings.buffers == "reallocated"
+    allreduces = allreduce.allreduces_of(step, ranks.comm, device, stream_ordered=stream_ordered)
+    held = contextlib.ExitStack()
+    exchanges = {}
+    with _explaining_lack_of_memory():
+        for transport in settings.transports:
+            exchanges[transport] = halo.halo_exchanges(
+                way, device, plan, held, transport, reallocate=reallocate, stream_ordered=stream_ordered
+            )
+            stepper.connect(transport, exchanges[transport], allreduces)
+    timers = tuple(events.timers_of(stepper.events, step.workload))
+    return Replay(settings, choice, grid, plan, way, device, exchanges, allreduces, held, stepper, timers)
 
 
-def describe_ranks(ranks: job.Job, choice: selection.Choice, replay: Replay) -> tuple[run.Rank, ...]:
-    """Gather where each rank runs and what it holds. Empty except on rank 0."""
-    shares: dict[str, run.HeldPoints] = {
-        dim: run.HeldPoints(level_ends=points.level_ends, receives=points.halo_by_owner)
-        for dim, points in replay.plan.subdomain.points.items()
-    }
-    first = ranks.comm.bcast(seen := environment.recorded(os.environ))
-    own = run.Rank(
-        host=MPI.Get_processor_name(),
-        cpus=machine.usable_cpus(),
-        gpu=choice.gpu,
-        launch_cost_s=replay.driver.launch_cost_s,
-        shares=shares,
-        environment=environment.differing(seen, first),
-    )
-    return tuple(ranks.comm.gather(own) or ())
-
-
-def measure_links(ranks: job.Job, settings: run.Settings, replay: Replay) -> dict[run.Reach, run.Link]:
-    """Time bare messages, if the run sends any."""
+def measure_links(ranks: job.Job, prepared: Replay) -> dict[run.Reach, run.Link]:
+    """Time bare messages within a node and between nodes, if any of the modes sends messages."""
+    if not prepared.settings.sends_messages:
+        return {}
+    with_bytes = "real" in prepared.settings.modes
+    hosts = ranks.comm.allgather(MPI.Get_processor_name())
     measured: dict[run.Reach, run.Link] = {}
-    hosts = ranks.comm.allgather(MPI.Get_processor_name()) if settings.sends_messages else []
-    for reach, pair in links.pairs(hosts).items():
-        replay.way.clock.meet()
+    for reach, (first, second) in links.pairs(hosts).items():
+        prepared.way.clock.meet()
         link = None
         with ranks.together():
-            if ranks.rank in pair:
-                partner = sum(pair) - ranks.rank
-                link = links.measure(replay.way, replay.device, partner, with_bytes="real" in settings.modes)
-        measured[reach] = ranks.comm.bcast(link, root=pair[0])
+            if ranks.rank in (first, second):
+                partner = second if ranks.rank == first else first
+                link = links.measure(prepared.way, prepared.device, partner, with_bytes=with_bytes)
+        measured[reach] = ranks.comm.bcast(link, root=first)
     return measured
 
 
+def slow_launch(ranks: Sequence[run.Rank], step: per_rank.Step) -> list[run.Caveat]:
+    """Warn if haloperf's own launches add more than a tenth to the profile's host time."""
+    programs = (step.workload.programs[op.name] for op in step.operations if op.action == "program")
+    profile_host_s = [program.cost[step.profile].host_us * 1e-6 for program in programs]
+    launch_s = max(rank.launch_cost_s for rank in ranks)
+    excess_s = sum(max(0.0, launch_s - host_s) for host_s in profile_host_s)
+    if excess_s <= _TOLERATED_LAUNCH_SHARE * sum(profile_host_s):
+        return []
+    message = (
+        f"A launch costs haloperf itself {units.format_duration(launch_s)}, more than the {step.profile} profile "
+        f"allows. Up to {units.format_duration(excess_s)} of Python time per step is therefore not the model's."
+    )
+    return [run.Caveat(kind="slow-launch", message=message)]
+
+
+def _choose_device(
+    ranks: job.Job, settings: run.Settings, step: per_rank.Step
+) -> tuple[selection.Choice, run.Settings]:
+    """Agree on the device, and resolve the settings that depend on it."""
+    with ranks.together():
+        choice = selection.choose(settings.device, ranks.node.rank)
+    device_names = ranks.comm.allgather(choice.name)
+    with ranks.together():
+        _require_one_device(device_names)
+        kernels = selection.kernels_for(choice.name, settings)
+        resolved = msgspec.structs.replace(settings, device=choice.name, kernels=kernels)
+        _require_usable_buffers(resolved, ranks.size)
+        transport = transport_choice.resolve(resolved, step)
+    if settings.device == "auto":
+        _log.info("device: %s", f"cuda ({choice.gpu.name})" if choice.gpu else "emulated, as there is no GPU")
+    resolved = msgspec.structs.replace(resolved, transport=ranks.comm.bcast(transport))
+    with ranks.together():
+        libraries = transport_choice.libraries(resolved)
+    return dataclasses.replace(choice, libraries=(*choice.libraries, *libraries.items())), resolved
+
+
+def _require_one_device(device_names: list[str]) -> None:
+    """Refuse a job in which `--device auto` finds a GPU on some ranks only."""
+    counts = collections.Counter(device_names)
+    if len(counts) > 1:
+        raise InputError(
+            f"Only {counts['cuda']} of {len(device_names)} ranks see a GPU; rank {device_names.index('emulated')} is "
+            "the first that does not. Give every rank a GPU, or pass --device emulated."
+        )
+
+
+def _require_usable_buffers(settings: run.Settings, rank_count: int) -> None:
+    if settings.gpu_buffers != "device":
+        return
+    if settings.device == "cpu":
+        raise InputError("--gpu-buffers device needs a GPU, and --device cpu has only host buffers.")
+    if settings.device == "cuda" and rank_count > 1 and "real" in settings.modes:
+        gpu_aware.require_gpu_aware_mpi()
+
+
+def _distribute_grid(ranks: job.Job, settings: run.Settings) -> tuple[halos.Subdomain, run.GridSummary]:
+    """Build the grid on rank 0, and hand each rank its part, one at a time."""
+    summary = None
+    with ranks.together():
+        if ranks.is_root:
+            parts, summary = _decompose_grid(settings, ranks.size)
+    if ranks.is_root:
+        for rank in range(1, ranks.size):
+            ranks.comm.send(parts.subdomain(rank), rank)
+        subdomain = parts.subdomain(0)
+    else:
+        subdomain = ranks.comm.recv(source=0)
+    if settings.overlap:
+        subdomain = interior.first(subdomain)
+    return subdomain, ranks.comm.bcast(summary)
+
+
+def _decompose_grid(settings: run.Settings, rank_count: int) -> tuple[halos.Decomposition, run.GridSummary]:
+    grid = source.load_grid(settings.grid, rank_count)
+    _log.info("partitioning %s for %s", grid.name, units.counted(rank_count, "rank"))
+    owners = partition.cell_owners(grid, rank_count, cast(partition.Method, settings.partition))
+    path = None if generated.parse_name(settings.grid) else str(Path(settings.grid).absolute())
+    points: dict[str, int] = {dim: grid.size(dim) for dim in mesh.DIMS}
+    summary = run.GridSummary(name=grid.name, kind=grid.kind, points=points, path=path)
+    return halos.Decomposition(grid, owners, rank_count, settings.halo_levels), summary
+
+
+def _create_device(
+    ranks: job.Job, settings: run.Settings, plan: base.RankPlan, way: wire.Wire, planted: faults.Faults
+) -> tuple[base.Device, driver.Driver]:
+    """Allocate the fields, and compile the kernels as the driver prepares its launches."""
+    if settings.device != "emulated":
+        _log.info("allocating fields and compiling kernels")
+    # Rank 0 goes first and fills the kernel cache, and the others then only read it.
+    for is_my_turn in (ranks.is_root, not ranks.is_root):
+        with ranks.together(), _explaining_lack_of_memory():
+            if is_my_turn:
+                device = selection.create(settings.device, plan, staged=settings.gpu_buffers == "staged")
+                stepper = driver.Driver(way, device, plan, planted)
+    return device, stepper
+
+
 @contextlib.contextmanager
-def _naming_memory() -> Iterator[None]:
+def _explaining_lack_of_memory() -> Iterator[None]:
     try:
         yield
     except MemoryError as error:  # CuPy's OutOfMemoryError is one too.
@@ -178,26 +235,13 @@ def _naming_memory() -> Iterator[None]:
 
 
 def _require_memory(ranks: job.Job, plan: base.RankPlan) -> None:
-    """Refuse what the kernel would answer by killing the job."""
-    needed = ranks.node.allreduce(plan.layout.size * plan.layout.dtype.itemsize)
-    available = ranks.node.bcast(psutil.virtual_memory().available)
+    """Refuse fields that do not fit on the node, which the operating system would answer by killing the job."""
+    needed_bytes = ranks.node.allreduce(plan.layout.size * plan.layout.dtype.itemsize)
+    free_bytes = ranks.node.bcast(psutil.virtual_memory().available)
     with ranks.together():
-        if needed > available:
+        if needed_bytes > free_bytes:
             raise InputError(
-                f"The fields take {units.format_bytes(needed)} on this node, and {units.format_bytes(available)} "
-                "is free. Use more nodes, a coarser grid, fewer --levels or --device emulated."
+                f"The fields take {units.format_bytes(needed_bytes)} on this node, and "
+                f"{units.format_bytes(free_bytes)} is free. Use more nodes, a coarser grid, fewer --levels or "
+                "--device emulated."
             )
-
-
-def slow_launch(ranks: Sequence[run.Rank], step: per_rank.Step) -> list[run.Caveat]:
-    """Warn if our own launches add more than a tenth to the profile's host time."""
-    programs = (step.workload.programs[op.name] for op in step.operations if op.action == "program")
-    host_s = [program.cost[step.profile].host_us * 1e-6 for program in programs]
-    launch_s = max(rank.launch_cost_s for rank in ranks)
-    if (excess_s := sum(max(0.0, launch_s - asked) for asked in host_s)) <= 0.1 * sum(host_s):
-        return []
-    message = (
-        f"A launch costs haloperf itself {units.format_duration(launch_s)}, more than the {step.profile} profile "
-        f"allows. Up to {units.format_duration(excess_s)} of Python time per step is therefore not the model's."
-    )
-    return [run.Caveat(kind="slow-launch", message=message)]

@@ -1,31 +1,27 @@
-"""A whole run, from the options to the stored folder."""
+"""A whole replay, from the options to the stored folder."""
 
 import contextlib
 import datetime
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
-import numpy as np
 from mpi4py import MPI
 
 from haloperf import signals
-from haloperf.devices import selection
-from haloperf.errors import HaloperfError, WrongHaloError
-from haloperf.replay import preparation, sampling, transport_choice, watchdog
-from haloperf.replay.exchange import check, halo, transport
-from haloperf.results import environment as variables
-from haloperf.results import faults, run, writing
-from haloperf.system import job, launcher, machine, mpi_library, placement
-from haloperf.workload import events, per_rank
+from haloperf.replay import checking, describing, preparation, sampling, transport_choice, watchdog
+from haloperf.replay.exchange import transport
+from haloperf.results import environment, faults, run, writing
+from haloperf.system import job, launcher, placement
+from haloperf.workload import per_rank
 
 _log = logging.getLogger(__name__)
 
 
 def replay(world: MPI.Intracomm, settings: run.Settings, out: Path | None, watchdog_s: float) -> Path | None:
-    """Measure and store a run; return its folder on rank 0. Collective.
+    """Measure and store a run, and return its folder on rank 0. Collective.
 
     An empty `profile`, `cfl`, `sync` or `kernels` stands for the default of the workload or device.
     """
@@ -33,26 +29,30 @@ def replay(world: MPI.Intracomm, settings: run.Settings, out: Path | None, watch
     faults.parse(settings.inject).require_ranks(world.size)
     ranks = job.Job(world)
     writer = None
-    with ranks.aborting(), contextlib.ExitStack() as held:
+    with ranks.aborting(), contextlib.ExitStack() as until_stored:
         try:
             step, workload_toml = preparation.load_step(ranks, settings)
             with ranks.together():
                 if ranks.is_root:
                     writer = writing.RunWriter(out)
-            settings = msgspec.structs.replace(
-                settings,
-                profile=step.profile,
-                cfl=step.cfl,
-                sync=settings.sync or step.workload.sync,
-                device=step.workload.device if settings.device == "auto" else settings.device,
-                kernels=settings.kernels or step.workload.kernels or "",
-            )
-            description = _measure(ranks, settings, step, workload_toml, writer, watchdog_s, held)
+            settings = _with_workload_defaults(settings, step)
+            description = _measure(ranks, settings, step, workload_toml, writer, watchdog_s, until_stored)
             return writer.commit(description) if writer and description else None
         except BaseException:
             if writer:
                 writer.discard()
             raise
+
+
+def _with_workload_defaults(settings: run.Settings, step: per_rank.Step) -> run.Settings:
+    return msgspec.structs.replace(
+        settings,
+        profile=step.profile,
+        cfl=step.cfl,
+        sync=settings.sync or step.workload.sync,
+        device=step.workload.device if settings.device == "auto" else settings.device,
+        kernels=settings.kernels or step.workload.kernels or "",
+    )
 
 
 def _measure(
@@ -62,150 +62,85 @@ def _measure(
     workload_toml: str,
     writer: writing.RunWriter | None,
     watchdog_s: float,
-    held: contextlib.ExitStack,
+    until_stored: contextlib.ExitStack,
 ) -> run.Run | None:
-    """`held` keeps signals deferred until the run is stored."""
+    """Prepare and time the steps, and return the run's description on rank 0."""
     started = datetime.datetime.now().astimezone()
-    choice, settings = preparation.choose_device(ranks, settings, step)
-    subdomain, grid = preparation.distribute_grid(ranks, settings)
-    prepared = preparation.build(ranks, settings, step, subdomain)
-    placed = preparation.describe_ranks(ranks, choice, prepared)
-    timers = events.timers_of(prepared.driver.events, step.workload)
-    planted = faults.parse(settings.inject)
-    exchanges = ranks.size > 1 and bool(prepared.plan.exchanged)
-    caveats = placement.caveats(placed) + preparation.slow_launch(placed, step) if ranks.is_root else []
-    if planted.delays_messages and not (exchanges and settings.sends_messages):
-        message = "The injected latency or bandwidth does nothing, as this run sends no halo message."
-        caveats.append(run.Caveat(kind="idle-setting", message=message))
-    caveats += transport_choice.caveats(settings, step)
+    prepared = preparation.prepare(ranks, settings, step)
+    rank_descriptions = describing.gather_ranks(ranks, prepared)
+    caveats = _caveats(prepared, rank_descriptions) if ranks.is_root else []
     for caveat in caveats:
         _log.warning("%s", caveat.message)
     if writer:
-        writer.begin(ranks.size, prepared.driver.events, timers)
+        writer.begin(ranks.size, prepared.driver.events, prepared.timers)
+    variables = environment.recorded(os.environ)
 
-    checks_halos = exchanges and "real" in settings.modes
-    reduces = ranks.size > 1 and settings.sends_messages and bool(prepared.allreduces)
-    environment = variables.recorded(os.environ)
     senders = {route.name: route.received.ranks for route in transport.routes(prepared.plan)}
     guard = watchdog.Watchdog(ranks.comm, watchdog_s, prepared.driver.events, senders)
-    checksum = None
     with guard.watching():
-        if checks_halos:
-            _check_halos(ranks, prepared, grid, 0, "before", guard)
-        if reduces:
-            _check_allreduces(ranks, prepared, 0, "before", guard)
-        guard.enter("the measurement of the bare links")
-        links = preparation.measure_links(ranks, settings, prepared)
-        prepared.device.reset_fields()
-        received = held.enter_context(signals.deferred())
-        _log.info("timing %s%s", ", ".join(settings.modes), f" over {settings.transport}" * checks_halos)
-        sampler = sampling.Sampler(ranks, prepared.driver, settings, writer, guard, received)
-        sampler.warm_up()
-        sampler.sample()
-        if sampler.stopped_by:  # A SIGKILL may follow within a second.
-            message = f"{sampler.stopped_by} stopped this run early, and its halos were not checked again afterwards."
-            caveats.append(run.Caveat(kind="partial", message=message))
-        else:
-            if (
-                settings.kernels == "stencil"
-                and settings.mode != "all"
-                and not (planted.shortens_programs or step.workload.imbalance)
-            ):
-                checksum = _checksum(ranks, prepared)
-            if checks_halos:
-                _check_halos(ranks, prepared, grid, sampler.steps_run, "after", guard)
-            if reduces:
-                _check_allreduces(ranks, prepared, sampler.steps_run, "after", guard)
-        guard.enter("the release of the buffers")
-        clock_error_s = ranks.comm.reduce(prepared.way.clock.error_s, MPI.MAX)
-        prepared.held.close()
+        outcome = _check_and_time(ranks, prepared, writer, guard, until_stored)
     if not ranks.is_root:
         return None
-
-    measured, modelled = selection.provenance(settings, step.workload.profiles[step.profile], exchanges=exchanges)
-    if checks_halos and any(exchange.cost for exchange in step.exchanges().values()):
-        measured = measured.replace("; pack and unpack", "")
-        modelled += "; exchanges with a cost in the workload, as busy host time around empty messages"
-    if reduces:
-        measured += "; MPI allreduces between host buffers"
-    if step.workload.imbalance:
-        modelled += "; the workload's imbalance"
-    if not step.workload.reference.scaled:
-        modelled = modelled.replace(", scaled by local points", "")
-    if settings.kernels == "timed" and (reference := step.workload.reference).assumed:
-        size = f"{reference.cells:,} cells x {reference.levels} levels" if reference.scaled else "this grid"
-        modelled += f"; the profile is assumed to hold for {size}"
-    return run.Run(
-        format=run.FORMAT_VERSION,
+    return describing.describe_run(
+        prepared,
+        outcome,
         started=started,
-        finished=datetime.datetime.now().astimezone(),
-        settings=settings,
-        grid=grid,
-        synchronous=prepared.device.synchronous,
-        measured=measured,
-        modelled=modelled,
-        halos_checked=checks_halos,
-        checksum=checksum,
-        warnings=tuple(caveats),
-        machine=machine.describe(),
-        libraries=machine.libraries("mpi4py", "numpy", "numba")
-        | {"mpi": mpi_library.version()}
-        | dict(choice.libraries),
-        environment=environment,
-        ranks=placed,
-        exchanges={
-            name: run.ExchangeSummary(
-                dim=exchange.dim,
-                bytes_per_point=step.values_per_point(exchange) * prepared.plan.layout.dtype.itemsize,
-                opaque=exchange.cost is not None,
-            )
-            for name, exchange in step.exchanges().items()
-        },
-        links=links,
-        events=tuple(prepared.driver.events),
-        timers=tuple(timers),
+        ranks=rank_descriptions,
+        caveats=caveats,
+        variables=variables,
         workload_toml=workload_toml,
-        ignored_variables=tuple(mpi_library.ignored(environment)),
-        stopped_by=sampler.stopped_by,
-        clock_error_s=clock_error_s,
-        allreduce_bytes={name: allreduce.size_bytes for name, allreduce in step.allreduces().items()},
     )
 
 
-def _check_halos(
-    ranks: job.Job, prepared: preparation.Replay, grid: run.GridSummary, step: int, when: str, guard: watchdog.Watchdog
-) -> None:
-    def watched(exchanges: Iterable[halo.HaloExchange], over: str) -> Iterator[halo.HaloExchange]:
-        for exchange in exchanges:
-            senders = ", ".join(map(str, exchange.route.received.ranks))
-            guard.enter(f"the halo check of exchange {exchange.route.name} over {over}, with ranks {senders}")
-            yield exchange
-
-    for number, (name, exchanges) in enumerate(prepared.exchanges.items()):
-        problem = check.wrong_halo(watched(exchanges.values(), name), prepared.device, grid.points, step + number)
-        with ranks.together():
-            if problem:
-                raise WrongHaloError(f"wrong halo {when} timing, over {name}: {problem}. No run is stored.")
+def _caveats(prepared: preparation.Replay, rank_descriptions: Sequence[run.Rank]) -> list[run.Caveat]:
+    """List the warnings that are known before the timing."""
+    settings, step = prepared.settings, prepared.plan.step
+    caveats = placement.caveats(rank_descriptions) + preparation.slow_launch(rank_descriptions, step)
+    sends_halo_messages = prepared.has_halos and settings.sends_messages
+    if faults.parse(settings.inject).delays_messages and not sends_halo_messages:
+        message = "The injected latency or bandwidth does nothing, as this run sends no halo message."
+        caveats.append(run.Caveat(kind="idle-setting", message=message))
+    return caveats + transport_choice.caveats(settings, step)
 
 
-def _check_allreduces(
-    ranks: job.Job, prepared: preparation.Replay, step: int, when: str, guard: watchdog.Watchdog
-) -> None:
-    for allreduce in prepared.allreduces.values():
-        guard.enter(f"the check of allreduce {allreduce.name}")
-        problem = allreduce.wrong_sum(step)
-        with ranks.together():
-            if problem:
-                raise HaloperfError(f"wrong sum {when} timing: {problem}. No run is stored.")
+def _check_and_time(
+    ranks: job.Job,
+    prepared: preparation.Replay,
+    writer: writing.RunWriter | None,
+    guard: watchdog.Watchdog,
+    until_stored: contextlib.ExitStack,
+) -> describing.Outcome:
+    """Time the links and the steps between two checks of the communication, and release the buffers."""
+    checking.require_right_values(ranks, prepared, guard, step=0, when="before")
+    guard.enter("the measurement of the bare links")
+    links = preparation.measure_links(ranks, prepared)
+    sampler = _time_steps(ranks, prepared, writer, guard, until_stored)
+
+    checksum = None
+    if not sampler.stopped_by:  # After a signal there is no time to check, as a SIGKILL may follow within a second.
+        checksum = checking.checksum(ranks, prepared)
+        checking.require_right_values(ranks, prepared, guard, step=sampler.steps_run, when="after")
+
+    guard.enter("the release of the buffers")
+    clock_error_s = ranks.comm.reduce(prepared.way.clock.error_s, MPI.MAX)
+    prepared.held.close()
+    return describing.Outcome(links, checksum, sampler.stopped_by, clock_error_s)
 
 
-def _checksum(ranks: job.Job, prepared: preparation.Replay) -> str:
-    """Hash the owned values of the exchanged fields, in a way that no partition changes."""
-    total = 0
-    for field in {field for fields in prepared.plan.exchanged.values() for field in fields}:
-        points = prepared.plan.subdomain.points[field.dim]
-        bits = prepared.device.read(field, np.arange(points.owned, dtype=np.int32)).view(np.uint64)
-        # Odd weights lose no bit, and tie each value to its place.
-        by_point = 2 * points.global_index[: points.owned].astype(np.uint64) + 1
-        total += int((2 * np.arange(field.levels, dtype=np.uint64) + 1) @ bits @ by_point)
-    return f"{ranks.comm.allreduce(total) % 2**64:016x}"
+def _time_steps(
+    ranks: job.Job,
+    prepared: preparation.Replay,
+    writer: writing.RunWriter | None,
+    guard: watchdog.Watchdog,
+    until_stored: contextlib.ExitStack,
+) -> sampling.Sampler:
+    """Warm up and sample. From here until the run is stored, a signal only ends the sampling early."""
+    settings = prepared.settings
+    prepared.device.reset_fields()
+    received_signals = until_stored.enter_context(signals.deferred())
+    over_transports = f" over {settings.transport}" if prepared.moves_halos else ""
+    _log.info("timing %s%s", ", ".join(settings.modes), over_transports)
+    sampler = sampling.Sampler(ranks, prepared.driver, settings, writer, guard, received_signals)
+    sampler.warm_up()
+    sampler.sample()
+    return sampler

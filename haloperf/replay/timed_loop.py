@@ -6,8 +6,9 @@ from typing import TypeAlias
 
 Action: TypeAlias = Callable[[], object]
 Clock: TypeAlias = Callable[[], float]
-# What to do, after keeping the host busy until that many seconds have passed since the event began.
-Script: TypeAlias = Sequence[tuple[float, Action]]
+# One event: the host is kept busy for that many seconds, and then it does the action.
+Line: TypeAlias = tuple[float, Action]
+Script: TypeAlias = Sequence[Line]
 
 
 def nothing() -> None:
@@ -15,7 +16,10 @@ def nothing() -> None:
 
 
 def record(script: Script, steps: int, clock: Clock = time.perf_counter) -> list[float]:
-    """Run the script `steps` times; return the start, followed by the end of each event."""
+    """Run the script `steps` times, and return the time of the start followed by the end of each event.
+
+    The watchdog reads the variables `script` and `marks` from this function's frame.
+    """
     now = clock()
     marks = [now]
     mark = marks.append
@@ -27,5 +31,6 @@ def record(script: Script, steps: int, clock: Clock = time.perf_counter) -> list
                 while clock() < until:
                     pass
             action()
-            mark(now := clock())
+            now = clock()
+            mark(now)
     return marks

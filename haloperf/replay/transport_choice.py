@@ -1,6 +1,5 @@
-"""Which of the transports a job can use."""
+"""Which transports a job can use, and which options of the exchange cannot act on them."""
 
-import itertools
 import logging
 import typing
 
@@ -13,15 +12,18 @@ _log = logging.getLogger(__name__)
 
 
 def resolve(settings: run.Settings, step: per_rank.Step) -> str:
-    """Spell out `all` as those that can run, and refuse a named one that cannot. The device must be resolved."""
+    """Spell out `all` as the transports that can run, and refuse a named one that cannot.
+
+    The settings' device must already be resolved.
+    """
     if settings.transport != "all":
         for name in settings.transports:
-            _require(name, settings, step)
+            _require_usable(name, settings, step)
         return settings.transport
     usable = []
     for name in typing.get_args(run.TransportName):
         try:
-            _require(name, settings, step)
+            _require_usable(name, settings, step)
             usable.append(name)
         except InputError as error:
             _log.info("leaving out %s: %s", name, error)
@@ -48,14 +50,7 @@ def caveats(settings: run.Settings, step: per_rank.Step) -> list[run.Caveat]:
                 "--buffers reallocated replaces host buffers here. Its effect on GPU IPC handles shows only on a GPU "
                 "with --gpu-buffers device."
             )
-    usual = (settings.transports, settings.buffers, settings.gpu_buffers, settings.precision, settings.halo_levels)
-    if any(exchange.cost for exchange in step.exchanges().values()) and usual != (
-        ["p2p"],
-        "kept",
-        "staged",
-        "float64",
-        None,
-    ):
+    if step.has_exchange_costs and not _has_default_exchange(settings):
         messages.append(
             "The options of the exchange do not act on exchanges that have a cost in the workload. Remove those lines "
             "to move real halos."
@@ -65,7 +60,17 @@ def caveats(settings: run.Settings, step: per_rank.Step) -> list[run.Caveat]:
     return [run.Caveat(kind="idle-setting", message=message) for message in messages]
 
 
-def _require(name: str, settings: run.Settings, step: per_rank.Step) -> None:
+def _has_default_exchange(settings: run.Settings) -> bool:
+    return (
+        settings.transports == ["p2p"]
+        and settings.buffers == "kept"
+        and settings.gpu_buffers == "staged"
+        and settings.precision == "float64"
+        and settings.halo_levels is None
+    )
+
+
+def _require_usable(name: str, settings: run.Settings, step: per_rank.Step) -> None:
     if name == "shared" and settings.gpu_buffers == "device":
         raise InputError("--transport shared works on host buffers, so it needs --gpu-buffers staged.")
     if name not in run.GHEX_TRANSPORTS:
@@ -74,10 +79,17 @@ def _require(name: str, settings: run.Settings, step: per_rank.Step) -> None:
         raise InputError(f"--transport {name} needs real fields, and the emulated device has none. Use --device cpu.")
     if settings.device == "cuda" and settings.gpu_buffers == "staged":
         raise InputError(f"--transport {name} always hands GPU pointers to MPI, so it needs --gpu-buffers device.")
-    changes = ({"start": 1, "finish": -1}.get(op.action, 0) for op in step.operations)
-    in_flight = zip(step.operations, itertools.accumulate(changes), strict=True)
-    if clash := next((op for op, count in in_flight if count + (op.action == "exchange") > 1), None):
-        raise InputError(
-            f"GHEX, as icon4py uses it, runs one exchange at a time, and {clash.name} starts during another."
-        )
-    ghex_build.version(on_gpu=settings.device == "cuda")
+    if nested := _first_nested_exchange(step):
+        raise InputError(f"GHEX, as icon4py uses it, runs one exchange at a time, and {nested} starts during another.")
+    ghex_build.version(on_gpu=settings.device == "cuda")  # It raises if GHEX is missing or unfit for the device.
+
+
+def _first_nested_exchange(step: per_rank.Step) -> str | None:
+    """Name the first exchange that starts while another is in flight."""
+    in_flight = False
+    for operation in step.operations:
+        if in_flight and operation.action in ("start", "exchange"):
+            return operation.name
+        if operation.action in ("start", "finish"):
+            in_flight = operation.action == "start"
+    return None

@@ -1,4 +1,4 @@
-"""Ends a job that has stopped moving, and says where. It costs the timed loop nothing."""
+"""The watchdog ends a job that has stopped moving, and says where. It adds no code to the timed loop."""
 
 import contextlib
 import faulthandler
@@ -13,8 +13,8 @@ from mpi4py import MPI
 from haloperf.replay import timed_loop
 from haloperf.results import run
 
-_LOOKS = 4  # In each limit. A look takes the GIL from the timed loop for some microseconds.
-_OTHERS_SPEAK_S = 1.0
+_LOOKS_PER_LIMIT = 4  # A look takes the GIL from the timed loop for some microseconds.
+_TIME_TO_REPORT_S = 1.0  # For the other stuck ranks, before the job is ended.
 
 
 class Watchdog:
@@ -23,15 +23,20 @@ class Watchdog:
     def __init__(
         self, comm: MPI.Comm, limit_s: float, events: Sequence[run.Event], senders: Mapping[str, Sequence[int]]
     ) -> None:
-        """`senders` lists this rank's by exchange. A limit of 0 watches nothing."""
-        self._comm, self._rank, self._limit_s = comm, comm.rank, limit_s
-        self._events, self._senders = events, senders
-        self._stage, self._stages = "", 0
+        """`senders` lists the ranks that this one receives from in each exchange. A limit of 0 watches nothing."""
+        self._comm = comm
+        self._rank = comm.rank  # The thread must not call MPI, except to abort.
+        self._limit_s = limit_s
+        self._events = events
+        self._senders = senders
+        self._stage = ""
+        self._stages_entered = 0
         self._ended = threading.Event()
 
     def enter(self, stage: str) -> None:
-        """Count as progress, and name what follows."""
-        self._stage, self._stages = stage, self._stages + 1
+        """Name the stage that the rank begins. This counts as progress."""
+        self._stage = stage
+        self._stages_entered += 1
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -44,25 +49,34 @@ class Watchdog:
             self._ended.set()
             thread.join()
 
-    def _watch(self, watched: int) -> None:
-        before, since = None, time.monotonic()
-        while self._limit_s:
+    def _watch(self, thread_id: int) -> None:
+        if not self._limit_s:
+            return
+        last_progress = None
+        moved_at = time.monotonic()
+        while True:
             # A call that holds the GIL, as GHEX's do, stops this thread too. This timer needs no GIL.
-            faulthandler.dump_traceback_later(2 * self._limit_s + _OTHERS_SPEAK_S, exit=True)
-            if self._ended.wait(self._limit_s / _LOOKS):
+            faulthandler.dump_traceback_later(2 * self._limit_s + _TIME_TO_REPORT_S, exit=True)
+            if self._ended.wait(self._limit_s / _LOOKS_PER_LIMIT):
                 faulthandler.cancel_dump_traceback_later()
                 return
-            now = self._stages, self._events_done(sys._current_frames().get(watched))
-            if now != before:
-                before, since = now, time.monotonic()
-            elif time.monotonic() - since >= self._limit_s:
-                self._abort(now[1])
+            events_done = self._events_done(sys._current_frames().get(thread_id))
+            progress = (self._stages_entered, events_done)
+            if progress != last_progress:
+                last_progress = progress
+                moved_at = time.monotonic()
+            elif time.monotonic() - moved_at >= self._limit_s:
+                self._abort(events_done)
 
     def _events_done(self, frame: FrameType | None) -> int | None:
+        """Count the events that the current block has finished. Return None if no block is being timed."""
         while frame and frame.f_code is not timed_loop.record.__code__:
             frame = frame.f_back
-        timing = frame.f_locals if frame else {}
-        return len(timing["marks"]) - 1 if "marks" in timing and len(timing["script"]) == len(self._events) else None
+        variables = frame.f_locals if frame else {}
+        # The links are timed by the same loop, with a script of their own.
+        if "marks" not in variables or len(variables["script"]) != len(self._events):
+            return None
+        return len(variables["marks"]) - 1
 
     def _describe(self, event: run.Event) -> str:
         if event.kind == "allreduce":
@@ -83,9 +97,10 @@ class Watchdog:
         if events_done is not None:
             event = self._events[events_done % len(self._events)]
             place = f"{self._describe(event)} ({self._stage})"
-        advice = " A rank that says nothing is stopped or dead. If the job is only slow, raise --watchdog."
-        text = f"rank {self._rank} is stuck: over {self._limit_s:g} s in {place}.{advice * (self._rank == 0)}"
+        text = f"rank {self._rank} is stuck: over {self._limit_s:g} s in {place}."
+        if self._rank == 0:
+            text += " A rank that says nothing is stopped or dead. If the job is only slow, raise --watchdog."
         sys.stderr.write(f"haloperf: error: {text}\n")
         sys.stderr.flush()
-        time.sleep(self._limit_s / _LOOKS + _OTHERS_SPEAK_S)
+        time.sleep(self._limit_s / _LOOKS_PER_LIMIT + _TIME_TO_REPORT_S)
         self._comm.Abort(1)

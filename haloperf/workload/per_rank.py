@@ -28,6 +28,11 @@ class Step:
     written: tuple[unrolling.Operation, ...]
     origins: tuple[int, ...]
 
+    @property
+    def has_exchange_costs(self) -> bool:
+        """Tell whether any of the step's exchanges is replayed from a cost, in place of moving its fields."""
+        return any(exchange.cost for exchange in self.exchanges().values())
+
     def field_levels(self, field: str) -> int:
         """Count the levels of an exchanged field."""
         return self.levels + (field in self.workload.half_level_fields)
