@@ -22,7 +22,7 @@ Range: TypeAlias = Literal["owned", "halo1", "halo2", "all", "boundary", "halo"]
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A table of the file. An unknown key is an error, so that a misspelt one is not ignored."""
 
 
 class Reference(_Table, frozen=True):
@@ -33,8 +33,8 @@ class Reference(_Table, frozen=True):
     vertices: PointCount
     levels: Levels
     boundary_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.1
-    assumed: bool = False
-    scaled: bool = True  # If not, the costs hold on any grid.
+    assumed: bool = False  # The source of the costs does not tell its grid's size.
+    scaled: bool = True  # If false, the costs hold on any grid.
 
     def size(self, dim: mesh.Dim) -> int:
         """Count the points of one dimension."""
@@ -76,7 +76,7 @@ class Program(_Table, frozen=True):
 
 
 class ExchangeCost(_Table, frozen=True):
-    """The host's time in a library's calls: before its messages leave, and after the neighbours' have come."""
+    """The host's time in a library's two calls: before its messages leave, and after the neighbours' have come."""
 
     start_us: Microseconds
     finish_us: Microseconds
@@ -87,7 +87,7 @@ class ExchangeCost(_Table, frozen=True):
 
 
 class Exchange(_Table, frozen=True):
-    """Fields that share one message per neighbour. With a `cost`, that is replayed in place of moving them."""
+    """Fields that share one message per neighbour. With a `cost`, that time is spent in place of moving them."""
 
     dim: mesh.Dim
     fields: Annotated[tuple[Name, ...], msgspec.Meta(min_length=1, max_length=64)]
@@ -139,7 +139,7 @@ class Section(_Table, frozen=True):
     timer: Name
     sequence: Annotated[tuple[Entry, ...], msgspec.Meta(min_length=1)]
     per_substep: bool = False
-    waits: bool = False  # For the device, before its timer stops.
+    waits: bool = False  # The host waits for the device before the section's timer stops.
 
 
 class Imbalance(_Table, frozen=True):
@@ -152,7 +152,9 @@ class Imbalance(_Table, frozen=True):
     def factor(self, rank: int, ranks: int) -> float:
         """Return how many times the mean a rank takes. The others make up for the slowest."""
         slowest = min(self.slowest, ranks)
-        return slowest if rank == self.rank % ranks else (ranks - slowest) / (ranks - 1)
+        if rank == self.rank % ranks:
+            return slowest
+        return (ranks - slowest) / (ranks - 1)
 
 
 class Workload(_Table, frozen=True):

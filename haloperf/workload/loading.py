@@ -42,11 +42,11 @@ def read_text(name_or_path: str) -> str:
 
 
 def parse(text: str, source: str) -> format.Workload:
-    """Validate a workload. `source` names it in errors."""
+    """Read and validate a workload's TOML. `source` names it in errors."""
     document = documents.parse_toml(text, f"Workload {source}")
     if (version := document.get("format")) != format.FORMAT_VERSION:
-        found = "no such line" if version is None else repr(version)
-        raise InputError(f"Workload {source}: expected 'format = {format.FORMAT_VERSION}', got {found}.")
+        actual = "no such line" if version is None else repr(version)
+        raise InputError(f"Workload {source}: expected 'format = {format.FORMAT_VERSION}', got {actual}.")
     try:
         workload = _convert(document)
     except msgspec.ValidationError as error:
@@ -60,7 +60,9 @@ def _convert(document: dict[str, Any]) -> format.Workload:
     # msgspec leaves a table's key out of its messages, so named entries are tried one by one first.
     for table, entry_type in _NAMED_TABLES.items():
         entries = document.get(table)
-        for name, entry in entries.items() if isinstance(entries, dict) else ():
+        if not isinstance(entries, dict):
+            continue
+        for name, entry in entries.items():
             try:
                 msgspec.convert(name, format.Name)
                 msgspec.convert(entry, entry_type)
@@ -70,6 +72,7 @@ def _convert(document: dict[str, Any]) -> format.Workload:
 
 
 def _with_hint(message: str) -> str:
+    """Add what would have been allowed to one of msgspec's messages."""
     message = message.replace("`$.", "`.")
     if "matching regex" in message:
         return f"{message}; a name starts with a letter and holds letters, digits, '_', '.' and '-'"

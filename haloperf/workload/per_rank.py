@@ -1,7 +1,6 @@
 """A workload as it falls on one rank: which points each operation covers, and what it costs there."""
 
 import dataclasses
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -9,7 +8,7 @@ from haloperf.errors import InputError
 from haloperf.workload import format, unrolling
 from haloperf.workload.grid import mesh
 
-# By dimension, the count of owned points and then of those with each further level of the halo.
+# For each dimension, the number of owned points, followed by the totals with each further level of the halo.
 LevelEnds: TypeAlias = Mapping[mesh.Dim, Sequence[int]]
 
 
@@ -17,7 +16,8 @@ LevelEnds: TypeAlias = Mapping[mesh.Dim, Sequence[int]]
 class Step:
     """A workload with the choices that hold for all ranks.
 
-    `written` are the operations as the workload has them, and `origins` the position there of each of `operations`.
+    `operations` are what runs, and `written` are the operations as the workload has them. They differ only under
+    overlap. `origins` holds the position in `written` of each of `operations`.
     """
 
     workload: format.Workload
@@ -35,7 +35,7 @@ class Step:
 
     def field_levels(self, field: str) -> int:
         """Count the levels of an exchanged field."""
-        return self.levels + (field in self.workload.half_level_fields)
+        return self.levels + 1 if field in self.workload.half_level_fields else self.levels
 
     def exchanges(self) -> dict[str, format.Exchange]:
         """Return the exchanges that the step uses, in the same order on every rank."""
@@ -56,7 +56,7 @@ class Step:
 class Work:
     """The extent of one program or reduction on this rank, and its profile's times for that extent.
 
-    `scale` is its size against the reference's.
+    It covers the points from `first` up to `stop`. `scale` is its size as a multiple of the reference's.
     """
 
     dim: mesh.Dim
@@ -81,14 +81,17 @@ class Work:
 def make_step(
     workload: format.Workload, profile: str | None, cfl: format.Cfl | None, levels: int, *, overlap: bool = False
 ) -> Step:
-    """Fix the choices; None takes the workload's own."""
-    profile = next(iter(workload.profiles)) if profile is None else profile
+    """Unroll a workload into a step. A `profile` or `cfl` of None stands for the workload's default."""
+    if profile is None:
+        profile = next(iter(workload.profiles))
     if profile not in workload.profiles:
         raise InputError(f"--profile {profile!r} is not in {workload.name}, which has {', '.join(workload.profiles)}.")
     cfl = cfl or workload.cfl
     written = tuple(unrolling.unroll(workload, cfl))
-    placed = list(unrolling.overlapped(written, workload) if overlap else zip(written, itertools.count()))
-    return Step(workload, profile, cfl, levels, tuple(op for op, _ in placed), written, tuple(at for _, at in placed))
+    if not overlap:
+        return Step(workload, profile, cfl, levels, written, written, tuple(range(len(written))))
+    operations, origins = zip(*unrolling.overlapped(written, workload), strict=True)
+    return Step(workload, profile, cfl, levels, operations, written, origins)
 
 
 def work_of(operation: unrolling.Operation, step: Step, level_ends: LevelEnds) -> Work:
@@ -99,10 +102,12 @@ def work_of(operation: unrolling.Operation, step: Step, level_ends: LevelEnds) -
 
 
 def _program_work(program: format.Program, step: Step, level_ends: LevelEnds) -> Work:
-    cost, reference = program.cost[step.profile], step.workload.reference
-    device_s, host_s = cost.device_us * 1e-6, cost.host_us * 1e-6
+    cost = program.cost[step.profile]
+    reference = step.workload.reference
+    device_s = cost.device_us * 1e-6
+    host_s = cost.host_us * 1e-6
     if program.dim == "level":
-        return Work("cell", 0, 1, step.levels, 1.0, device_s, host_s)  # One column: bound by the launch.
+        return Work("cell", 0, 1, step.levels, 1.0, device_s, host_s)  # One column takes the launch's time.
 
     ends = level_ends[program.dim]
     first, stop = {
@@ -118,7 +123,9 @@ def _program_work(program: format.Program, step: Step, level_ends: LevelEnds) ->
     levels = min(step.levels, program.levels or step.levels)
     reference_levels = min(reference.levels, program.levels or reference.levels)
     scale = points / reference.size(program.dim) * levels / reference_levels
-    return Work(program.dim, first, stop, levels, scale, device_s * (scale if reference.scaled else 1), host_s)
+    if reference.scaled:
+        device_s *= scale
+    return Work(program.dim, first, stop, levels, scale, device_s, host_s)
 
 
 def _readback_work(readback: format.Readback, step: Step, level_ends: LevelEnds) -> Work:
@@ -126,5 +133,7 @@ def _readback_work(readback: format.Readback, step: Step, level_ends: LevelEnds)
     points = level_ends[readback.dim][1]
     scale = points / reference.size(readback.dim) * step.levels / reference.levels
     device_us = readback.strided_us if step.cfl == "strided" else readback.flattened_us
-    device_s = device_us * 1e-6 * (scale if reference.scaled else 1)
+    device_s = device_us * 1e-6
+    if reference.scaled:
+        device_s *= scale
     return Work(readback.dim, 0, points, step.levels, scale, device_s, readback.host_us * 1e-6)

@@ -12,20 +12,38 @@ from haloperf.workload.grid import mesh
 MAX_OPERATIONS: Final = 5000
 
 _GENERATED_TIMERS = ("sync", "exch", "exch.pack", "exch.post", "exch.wait", "exch.unpack")
+# The table that defines the name under each key of a sequence's entry.
+_TABLE_OF_KEY = {
+    "program": "programs", "readback": "readbacks", "allreduce": "allreduces",
+    "exchange": "exchanges", "start": "exchanges", "finish": "exchanges",
+}  # fmt: skip
 
 
 def first_problem(workload: format.Workload) -> str | None:
-    """Describe the first broken rule. Each check relies on those before it."""
-    checks = (_programs, _exchanges, _allreduces, _entries, _timer_names, _step)
-    return next(itertools.chain.from_iterable(check(workload) for check in checks), None)
+    """Describe the first rule that a workload breaks, or return None."""
+    # Each check relies on those before it, and on stopping at the first problem.
+    checks = (
+        _program_problems,
+        _exchange_problems,
+        _allreduce_problems,
+        _entry_problems,
+        _timer_name_problems,
+        _step_problems,
+    )
+    for check in checks:
+        for problem in check(workload):
+            return problem
+    return None
 
 
 def _undefined(name: str, table: str, defined: Collection[str]) -> str:
-    close = difflib.get_close_matches(name, defined, n=1)
-    return f"'{name}' is not defined under [{table}]" + (f" (the closest is '{close[0]}')" if close else "")
+    message = f"'{name}' is not defined under [{table}]"
+    if closest := difflib.get_close_matches(name, defined, n=1):
+        message += f" (the closest is '{closest[0]}')"
+    return message
 
 
-def _programs(workload: format.Workload) -> Iterator[str]:
+def _program_problems(workload: format.Workload) -> Iterator[str]:
     for name, program in workload.programs.items():
         for profile in program.cost:
             if profile not in workload.profiles:
@@ -40,7 +58,7 @@ def _programs(workload: format.Workload) -> Iterator[str]:
             yield f"programs.{name}.fields: expected at least one field to update or write"
 
 
-def _exchanges(workload: format.Workload) -> Iterator[str]:
+def _exchange_problems(workload: format.Workload) -> Iterator[str]:
     dims: dict[str, mesh.Dim] = {}
     for name, exchange in workload.exchanges.items():
         if len(set(exchange.fields)) < len(exchange.fields):
@@ -53,8 +71,8 @@ def _exchanges(workload: format.Workload) -> Iterator[str]:
             yield f"half_level_fields: {_undefined(field, 'exchanges', dims)}"
 
 
-def _allreduces(workload: format.Workload) -> Iterator[str]:
-    # A run's events say only by their name whose sync they are.
+def _allreduce_problems(workload: format.Workload) -> Iterator[str]:
+    # In a stored run, only its name tells that a sync belongs to an allreduce.
     others: dict[str, Collection[str]] = {
         "an exchange": workload.exchanges,
         "a program": workload.programs,
@@ -66,48 +84,54 @@ def _allreduces(workload: format.Workload) -> Iterator[str]:
                 yield f"'{name}' is the name of both {use} and an allreduce"
 
 
-def _entries(workload: format.Workload) -> Iterator[str]:
+def _entry_problems(workload: format.Workload) -> Iterator[str]:
     for section in workload.sections:
         for number, entry in enumerate(section.sequence, start=1):
             where = f"section '{section.timer}', entry {number}"
             if len(entry.names()) != 1:
                 yield f"{where}: expected exactly one of program, readback, exchange, start, finish and allreduce"
             for key, name in entry.names():
-                table = {"program": "programs", "readback": "readbacks", "allreduce": "allreduces"}.get(
-                    key, "exchanges"
-                )
+                table = _TABLE_OF_KEY[key]
                 if name not in getattr(workload, table):
                     yield f"{where}: {_undefined(name, table, getattr(workload, table))}"
 
 
-def _timer_names(workload: format.Workload) -> Iterator[str]:
+def _timer_name_problems(workload: format.Workload) -> Iterator[str]:
     sections = {section.timer for section in workload.sections}
-    groups = {program.timer for program in workload.programs.values()}
-    groups |= {readback.timer for readback in workload.readbacks.values()}
-    generated = {f"{section}.{suffix}" for section in sections for suffix in _GENERATED_TIMERS}
-    for section in workload.sections:
-        for entry in section.sequence:
-            if entry.allreduce:
-                generated |= {f"{section.timer}.allreduce", f"{section.timer}.allreduce.{entry.allreduce}"}
-    uses = {
-        "haloperf's own timer": {timer_tree.TOTAL_TIMER, timer_tree.STEP_TIMER, f"{timer_tree.STEP_TIMER}.sync"}
-        | generated,
+    groups = {program.timer for program in workload.programs.values() if program.timer}
+    groups |= {readback.timer for readback in workload.readbacks.values() if readback.timer}
+    names_by_use = {
+        "haloperf's own timer": _generated_timers(workload),
         "a section": sections,
-        "a timer group": {group for group in groups if group} - sections,
+        "a timer group": groups - sections,
         "a program": set(workload.programs),
         "a read-back": set(workload.readbacks),
     }
-    for (one, names), (other, other_names) in itertools.combinations(uses.items(), 2):
-        for name in sorted(names & other_names):
-            yield f"'{name}' is the name of both {one} and {other}"
+    for use, other_use in itertools.combinations(names_by_use, 2):
+        for name in sorted(names_by_use[use] & names_by_use[other_use]):
+            yield f"'{name}' is the name of both {use} and {other_use}"
 
 
-def _step(workload: format.Workload) -> Iterator[str]:
+def _generated_timers(workload: format.Workload) -> set[str]:
+    names = {timer_tree.TOTAL_TIMER, timer_tree.STEP_TIMER, f"{timer_tree.STEP_TIMER}.sync"}
+    for section in workload.sections:
+        names |= {f"{section.timer}.{suffix}" for suffix in _GENERATED_TIMERS}
+        for entry in section.sequence:
+            if entry.allreduce:
+                names |= {f"{section.timer}.allreduce", f"{section.timer}.allreduce.{entry.allreduce}"}
+    return names
+
+
+def _step_problems(workload: format.Workload) -> Iterator[str]:
     operations = list(itertools.islice(unrolling.unroll(workload, "flattened"), MAX_OPERATIONS + 1))
     if len(operations) > MAX_OPERATIONS:
         yield f"one step has more than {MAX_OPERATIONS} programs, exchanges, allreduces and read-backs"
     if not any(operation.action == "program" for operation in operations):
         yield "the step runs no program"
+    yield from _split_exchange_problems(operations, workload)
+
+
+def _split_exchange_problems(operations: list[unrolling.Operation], workload: format.Workload) -> Iterator[str]:
     in_flight: dict[str, unrolling.Operation] = {}
     for operation in operations:
         name = operation.name

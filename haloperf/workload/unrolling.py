@@ -27,25 +27,34 @@ def unroll(workload: format.Workload, cfl: format.Cfl) -> Iterator[Operation]:
     for section in workload.sections:
         substeps = workload.substeps if section.per_substep else 1
         for substep in range(substeps):
-            runs = {"all": True, "first": substep == 0, "last": substep == substeps - 1}
+            applies = {"all": True, "first": substep == 0, "last": substep == substeps - 1}
             for entry in section.sequence:
                 ((action, name),) = entry.names()
-                if runs[entry.when] and (action, cfl) != ("readback", "off"):
+                switched_off = action == "readback" and cfl == "off"
+                if applies[entry.when] and not switched_off:
                     yield Operation(cast(Action, action), name, section.timer, substep)
 
 
 def can_overlap(exchange: Operation, following: Operation, workload: format.Workload) -> bool:
     """Tell whether a blocking exchange is followed, under the same timer, by a program that has an interior."""
-    adjacent = (exchange.action, following.action, exchange.section) == ("exchange", "program", following.section)
-    return adjacent and workload.programs[following.name].covers_owned_points
+    return (
+        exchange.action == "exchange"
+        and following.action == "program"
+        and exchange.section == following.section
+        and workload.programs[following.name].covers_owned_points
+    )
 
 
 def overlapped(operations: Sequence[Operation], workload: format.Workload) -> Iterator[tuple[Operation, int]]:
-    """Start, compute the interior, finish, compute the rim. Each operation comes with the position that it had."""
+    """Yield the operations with overlap, each with the position that it had.
+
+    An exchange and the program after it become four operations: start, the interior, finish and the rim.
+    """
     position = 0
     while position < len(operations):
-        operation, *following = operations[position : position + 2]
-        if following and can_overlap(operation, program := following[0], workload):
+        operation = operations[position]
+        if position + 1 < len(operations) and can_overlap(operation, operations[position + 1], workload):
+            program = operations[position + 1]
             yield dataclasses.replace(operation, action="start"), position
             yield dataclasses.replace(program, part="interior"), position + 1
             yield dataclasses.replace(operation, action="finish", substep=program.substep), position

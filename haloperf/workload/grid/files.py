@@ -19,7 +19,7 @@ _TORUS_GEOMETRY = "2"
 
 
 class _NotAGridError(Exception):
-    pass
+    """The file is NetCDF, and the message says why it is no grid."""
 
 
 def read_grid(path: Path) -> mesh.Grid:
@@ -49,13 +49,9 @@ def _grid(dataset: netCDF4.Dataset, name: str) -> mesh.Grid:
     edges, c2e = _renumbered(c2e)
     vertices, c2v = _renumbered(c2v)
     e2v = np.searchsorted(vertices, e2v[edges]).astype(np.int32)
-    for variable, table, most in (
-        ("edge_of_cell", c2e, 2),
-        ("vertex_of_cell", c2v, mesh.CELLS_AT_VERTEX),
-        ("edge_vertices", e2v, mesh.CELLS_AT_VERTEX),
-    ):
-        if (uses := np.bincount(table.ravel()).max()) > most:
-            raise _NotAGridError(f"'{variable}' uses one point {uses} times, and ICON allows {most}")
+    _check_uses("edge_of_cell", c2e, most=2)
+    _check_uses("vertex_of_cell", c2v, most=mesh.CELLS_AT_VERTEX)
+    _check_uses("edge_vertices", e2v, most=mesh.CELLS_AT_VERTEX)
     kind = _kind(dataset, closed=2 * len(e2v) == c2e.size)
     return mesh.Grid(name, kind, c2e, c2v, e2v, cell_lonlat, vertex_lonlat[:, vertices])
 
@@ -87,6 +83,7 @@ def _coordinates(dataset: netCDF4.Dataset, *variables: str) -> NDArray[np.float6
 
 
 def _table(dataset: netCDF4.Dataset, variable: str, width: int, targets: int) -> mesh.Indices:
+    """Read a table of indices to `targets` points, with the axes (point, neighbour) and counted from 0."""
     values = _values(dataset, variable)
     if values.ndim != 2 or width not in values.shape:
         raise _NotAGridError(f"'{variable}' has shape {values.shape}, expected ({width}, points)")
@@ -113,12 +110,19 @@ def _check_triangles(c2e: mesh.Indices, c2v: mesh.Indices, e2v: mesh.Indices) ->
         )
 
 
+def _check_uses(variable: str, table: mesh.Indices, most: int) -> None:
+    if (uses := np.bincount(table.ravel()).max()) > most:
+        raise _NotAGridError(f"'{variable}' uses one point {uses} times, and ICON allows {most}")
+
+
 def _renumbered(table: mesh.Indices) -> tuple[mesh.Indices, mesh.Indices]:
+    """Return the points that a table uses, and the table with those points numbered from 0."""
     used, inverse = np.unique(table, return_inverse=True)
     return used, inverse.reshape(table.shape).astype(np.int32)
 
 
 def _kind(dataset: netCDF4.Dataset, closed: bool) -> str:
+    """Name the kind of grid. On a `closed` one, every edge lies between two cells."""
     if str(getattr(dataset, "grid_geometry", "")) == _TORUS_GEOMETRY:
         return "torus"
     if closed:

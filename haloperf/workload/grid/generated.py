@@ -25,19 +25,22 @@ _log = logging.getLogger(__name__)
 def parse_name(text: str) -> tuple[int, int] | None:
     """Return root and bisections of a name such as R2B5 or R02B05, or None for any other text."""
     match = _NAME.fullmatch(text)
-    return (int(match[1]), int(match[2])) if match and int(match[1]) > 0 else None
+    if not match or int(match[1]) == 0:
+        return None
+    return int(match[1]), int(match[2])
 
 
 def cell_count(root: int, bisections: int) -> int:
     """Count the cells of a global grid without building it."""
-    return 20 * root**2 << 2 * bisections
+    return int(20 * root**2 * 4**bisections)
 
 
 def global_grid(root: int, bisections: int) -> mesh.Grid:
     """Load a global grid from the cache, generating it if it is absent or damaged."""
-    name, path = f"R{root}B{bisections}", _cache_path(root, bisections)
-    unusable = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
-    with unusable, path.open("rb") as file, np.load(file) as stored:
+    name = f"R{root}B{bisections}"
+    path = _cache_path(root, bisections)
+    unless_unusable = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+    with unless_unusable, path.open("rb") as file, np.load(file) as stored:
         return mesh.Grid(name, "global", *(stored[array] for array in _ARRAYS))
     grid = _generate(name, cell_count(root, bisections))
     _store(grid, path)
@@ -54,7 +57,8 @@ def _cache_path(root: int, bisections: int) -> Path:
 
 
 def _generate(name: str, cells: int) -> mesh.Grid:
-    needed, available = cells * _GENERATOR_BYTES_PER_CELL, psutil.virtual_memory().available
+    needed = cells * _GENERATOR_BYTES_PER_CELL
+    available = psutil.virtual_memory().available
     if needed > available:
         raise InputError(
             f"Generating {name} ({cells:,} cells) takes about {units.format_bytes(needed)} of memory, and "
@@ -64,27 +68,28 @@ def _generate(name: str, cells: int) -> mesh.Grid:
     import grid_generator
 
     # Spring optimisation moves vertices a little and changes no neighbour, at many times the cost.
-    made = grid_generator.generate_grid(name, optimize_global=False, max_cells=None)
-    edges, new_edge = _in_order_of_cells(made.cell_edges)
-    vertices, new_vertex = _in_order_of_cells(made.cells)
+    generated = grid_generator.generate_grid(name, optimize_global=False, max_cells=None)
+    edges, new_edge = _in_order_of_cells(generated.cell_edges)
+    vertices, new_vertex = _in_order_of_cells(generated.cells)
     return mesh.Grid(
         name,
         "global",
-        c2e=new_edge[made.cell_edges],
-        c2v=new_vertex[made.cells],
-        e2v=new_vertex[made.edges[edges]],
-        cell_lonlat=np.deg2rad([made.lon, made.lat]),
-        vertex_lonlat=np.deg2rad([made.vertex_lon[vertices], made.vertex_lat[vertices]]),
+        c2e=new_edge[generated.cell_edges],
+        c2v=new_vertex[generated.cells],
+        e2v=new_vertex[generated.edges[edges]],
+        cell_lonlat=np.deg2rad([generated.lon, generated.lat]),
+        vertex_lonlat=np.deg2rad([generated.vertex_lon[vertices], generated.vertex_lat[vertices]]),
     )
 
 
 def _in_order_of_cells(table: mesh.Indices) -> tuple[mesh.Indices, mesh.Indices]:
-    """Number edges or vertices as the cells meet them; return old by new numbers, and new by old.
+    """Number edges or vertices as the cells meet them. Return the old number of each new one, and the reverse.
 
     The generator numbers them by the bisection that made them, which scatters neighbours in memory.
     """
-    old = np.argsort(np.unique(table, return_index=True)[1])
-    return old.astype(np.int32), np.argsort(old).astype(np.int32)
+    _, first_uses = np.unique(table, return_index=True)
+    old_by_new = np.argsort(first_uses)
+    return old_by_new.astype(np.int32), np.argsort(old_by_new).astype(np.int32)
 
 
 def _store(grid: mesh.Grid, path: Path) -> None:

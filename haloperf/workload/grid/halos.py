@@ -68,7 +68,8 @@ class Subdomain:
         """
         table = mesh.neighbour_table(name, self.base_tables)
         present = table != mesh.MISSING
-        stand_in = np.take_along_axis(table, present.argmax(axis=1)[:, None], axis=1).clip(min=0)
+        first_present = present.argmax(axis=1)[:, None]
+        stand_in = np.take_along_axis(table, first_present, axis=1).clip(min=0)
         return np.ascontiguousarray(np.where(present, table, stand_in).T)
 
 
@@ -89,7 +90,7 @@ class Decomposition:
             dim: _linked_points(self._owners[dim], owned[dim], [halo[dim] for halo in halos], levels)
             for dim in mesh.DIMS
         }
-        # The spare last entry maps MISSING to MISSING.
+        # Room to map global indices to one rank's local ones. The spare last entry maps MISSING to MISSING.
         self._local = {dim: np.full(grid.size(dim) + 1, mesh.MISSING, np.int32) for dim in mesh.DIMS}
 
     def subdomain(self, rank: int) -> Subdomain:
@@ -106,11 +107,14 @@ class Decomposition:
         return Subdomain(points, tables)
 
     def _halo_levels(self, rank: int, cells: mesh.Indices) -> dict[mesh.Dim, list[mesh.Indices]]:
+        """List the global indices in each level of a rank's halo. `cells` are those that it owns."""
+
         def around(table: mesh.TableName, points: mesh.Indices) -> mesh.Indices:
-            found = np.unique(self._tables[table][points])
-            return np.asarray(found[found != mesh.MISSING])
+            neighbours = np.unique(self._tables[table][points])
+            return np.asarray(neighbours[neighbours != mesh.MISSING])
 
         def foreign_levels(dim: mesh.Dim, *rings: mesh.Indices) -> list[mesh.Indices]:
+            """Make a level of each ring's foreign points that are in no inner level, sorted by their owner."""
             owners = self._owners[dim]
             levels: list[mesh.Indices] = []
             for ring in rings:
@@ -120,7 +124,8 @@ class Decomposition:
                 levels.append(level[np.argsort(owners[level], kind="stable")])
             return levels
 
-        edges, vertices = around("C2E", cells), around("C2V", cells)
+        edges = around("C2E", cells)
+        vertices = around("C2V", cells)
         cell_levels = foreign_levels("cell", around("E2C", edges), around("V2C", vertices))
         ghost_row = np.concatenate(cell_levels)
         return {
@@ -131,7 +136,10 @@ class Decomposition:
 
 
 def _owners_on_cuts(cell_owners: mesh.Indices, adjacent_cells: mesh.Indices) -> mesh.Indices:
-    """Apply ICON's rule cell by cell: of two ranks of equal parity the higher wins, else the lower."""
+    """Give each edge or vertex to the owner of one of its cells.
+
+    ICON's rule is applied cell by cell: of two ranks of equal parity the higher wins, and else the lower.
+    """
     owners = cell_owners[adjacent_cells[:, 0]]
     for cells in adjacent_cells.T[1:]:
         rivals = np.where(cells == mesh.MISSING, owners, cell_owners[cells])
@@ -145,18 +153,18 @@ def _points_of_each_rank(owners: mesh.Indices, ranks: int) -> list[mesh.Indices]
 
 
 def _linked_points(
-    owners: mesh.Indices, owned: list[mesh.Indices], halo_levels: list[list[mesh.Indices]], exchanged: int | None
+    owners: mesh.Indices, owned: list[mesh.Indices], halo_levels: list[list[mesh.Indices]], exchanged_levels: int | None
 ) -> list[Points]:
     """Number each rank's points and pair every halo point with its place on the owner."""
     place_on_owner = np.empty(len(owners), dtype=np.int32)
     for points in owned:
         place_on_owner[points] = np.arange(len(points))
-    sends: list[PointsByRank] = [{} for _ in owned]
+    sends: list[PointsByRank] = [{} for _ in owned]  # Each rank's is filled as its neighbours' turns come.
     linked = []
     for rank, (points, levels) in enumerate(zip(owned, halo_levels, strict=True)):
         halo = np.concatenate(levels)
         receive = {}
-        senders = owners[np.concatenate(levels[:exchanged])]
+        senders = owners[np.concatenate(levels[:exchanged_levels])]
         for neighbour in np.unique(senders).tolist():
             places = np.flatnonzero(senders == neighbour)
             receive[neighbour] = (len(points) + places).astype(np.int32)

@@ -60,7 +60,8 @@ def invert(table: Indices, targets: int, width: int) -> Indices:
     flat = table.ravel()
     order = np.argsort(flat, kind="stable")
     counts = np.bincount(flat, minlength=targets)
-    slot = np.arange(flat.size) - np.repeat(np.cumsum(counts) - counts, counts)
+    first_uses = np.cumsum(counts) - counts  # Where each target's uses begin in the sorted table.
+    slot = np.arange(flat.size) - np.repeat(first_uses, counts)
     inverse = np.full((targets, width), MISSING, dtype=np.int32)
     inverse[flat[order], slot] = order // table.shape[1]
     return inverse

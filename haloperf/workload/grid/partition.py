@@ -34,7 +34,7 @@ def _geometric(grid: mesh.Grid, ranks: int) -> mesh.Indices:
     """Bisect recursively along the longer extent, as ICON's `divide_cells_by_location` does."""
     lon, lat = _cell_positions(grid)
     owners = np.empty(len(lon), dtype=np.int32)
-    pending = [(np.arange(len(lon)), 0, ranks)]
+    pending = [(np.arange(len(lon)), 0, ranks)]  # Some cells, and the first and the count of the ranks that get them.
     while pending:
         cells, first_rank, count = pending.pop()
         if count == 1:
@@ -43,8 +43,10 @@ def _geometric(grid: mesh.Grid, ranks: int) -> mesh.Indices:
         position = lat[cells] if _is_taller_than_wide(lon[cells], lat[cells]) else lon[cells]
         half = count // 2
         cut = len(cells) * half // count
-        cells = cells[np.argpartition((position << 32) + cells, cut)]  # Ties go by cell number.
-        pending += [(cells[:cut], first_rank, half), (cells[cut:], first_rank + half, count - half)]
+        sort_keys = (position << 32) + cells  # The cell's number breaks ties.
+        cells = cells[np.argpartition(sort_keys, cut)]
+        pending.append((cells[:cut], first_rank, half))
+        pending.append((cells[cut:], first_rank + half, count - half))
     return owners
 
 
@@ -52,7 +54,8 @@ def _cell_positions(grid: mesh.Grid) -> NDArray[np.int64]:
     """Place each cell at its eastern and poleward extreme: cutting by centres gives toothed borders."""
     lon, lat = np.concatenate([grid.cell_lonlat[:, :, None], grid.vertex_lonlat[:, grid.c2v]], axis=2)
     poleward = np.where(grid.cell_lonlat[1] >= 0, lat.max(axis=1), lat.min(axis=1))
-    return np.array(np.rint(np.array([lon.max(axis=1), poleward]) * _STEPS_PER_RADIAN), dtype=np.int64)
+    radians = np.array([lon.max(axis=1), poleward])
+    return np.array(np.rint(radians * _STEPS_PER_RADIAN), dtype=np.int64)
 
 
 def _is_taller_than_wide(lon: NDArray[np.int64], lat: NDArray[np.int64]) -> bool:
@@ -73,11 +76,14 @@ def _metis(grid: mesh.Grid, ranks: int) -> mesh.Indices:
     index_type = pymetis.zero_copy_dtype()
     graph = pymetis.CSRAdjacency(starts.astype(index_type), c2e2c[present].astype(index_type))
     owners = np.array(pymetis.part_graph(ranks, graph).vertex_part, dtype=np.int32)
+    _fill_empty_parts(owners, ranks)
+    return owners
 
-    # With few cells per rank METIS leaves some parts empty.
+
+def _fill_empty_parts(owners: mesh.Indices, ranks: int) -> None:
+    """Move one cell of the largest part to each empty one. METIS leaves such parts if there are few cells per rank."""
     sizes = np.bincount(owners, minlength=ranks)
     for empty in np.flatnonzero(sizes == 0):
         largest = sizes.argmax()
         owners[np.argmax(owners == largest)] = empty
         sizes[largest] -= 1
-    return owners
