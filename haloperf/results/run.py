@@ -25,7 +25,7 @@ WarningKind: TypeAlias = Literal[
     "wrong-results", "regions", "other-steps", "assumed-neighbours", "gpu-timing",
 ]  # fmt: skip
 TransportName: TypeAlias = Literal["p2p", "neighbor", "shared", "ghex", "ghex-rebuilt"]
-# A program's launch under overlap, or a whole one that overlap would divide.
+# Under overlap a program is launched in two parts. A whole one is "divisible" if overlap would divide it.
 Part: TypeAlias = Literal["interior", "rim", "divisible"]
 Reach: TypeAlias = Literal["within-node", "between-nodes"]
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
@@ -33,10 +33,11 @@ Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
 # Each mode does all that the one before it does.
 MODES: Final[tuple[Mode, ...]] = ("none", "sync-only", "handshake", "real")
-OWN: Final = "own"  # A recorded program's transport, kernels and the like.
+OWN: Final = "own"  # A recording's value for settings that only a replay chooses, such as the transport.
 GHEX_TRANSPORTS: Final = ("ghex", "ghex-rebuilt")
 PHASES: Final[tuple[EventKind, ...]] = ("sync", "pack", "post", "wait", "unpack")
 
+# The least mode in which each event of an exchange or allreduce acts.
 _FIRST_MODE: Final[dict[EventKind, Mode]] = {
     "sync": "sync-only", "post": "handshake", "wait": "handshake", "pack": "real", "unpack": "real",
     "allreduce": "handshake",
@@ -97,18 +98,23 @@ class Settings(Record, frozen=True):
     @property
     def variants(self) -> list[tuple[Mode, str]]:
         """List what is timed: each mode with the first transport, and `real` with the others too."""
-        return [(mode, name) for mode in self.modes for name in self.transports[: None if mode == "real" else 1]]
+        variants = []
+        for mode in self.modes:
+            transports = self.transports if mode == "real" else self.transports[:1]
+            variants += [(mode, transport) for transport in transports]
+        return variants
 
     @property
     def sends_messages(self) -> bool:
-        """Tell whether any of the modes does."""
+        """Tell whether any of the modes sends messages."""
         return self.mode not in ("none", "sync-only")
 
 
 class Event(Record, frozen=True):
     """One stretch of a rank's host time. A step is the same list of events in every mode.
 
-    `name` is the program, read-back or exchange. `exchange` tells whether the halo mode governs it.
+    `name` is that of the program, read-back, exchange or allreduce. `exchange` is true if the halo mode governs the
+    event, which holds for the phases of an exchange and for both events of an allreduce.
     """
 
     kind: EventKind
@@ -119,8 +125,10 @@ class Event(Record, frozen=True):
     part: Part | None = None
 
     def acts(self, mode: Mode, ranks: int) -> bool:
-        """Tell whether the event does anything. On one rank, as in icon4py, an exchange does nothing."""
-        return not self.exchange or (ranks > 1 and MODES.index(mode) >= MODES.index(_FIRST_MODE[self.kind]))
+        """Tell whether the event does anything. On one rank, as in icon4py, communication does nothing."""
+        if not self.exchange:
+            return True
+        return ranks > 1 and MODES.index(mode) >= MODES.index(_FIRST_MODE[self.kind])
 
     @property
     def launches(self) -> bool:
@@ -194,14 +202,16 @@ class Link(Record, frozen=True):
 
     def __post_init__(self) -> None:
         sizes = list(self.sizes_bytes)
-        if len(sizes) != len(self.times_s) or sizes[0] or sizes != sorted(set(sizes)):
+        rises_from_zero = sizes[0] == 0 and sizes == sorted(set(sizes))
+        if len(sizes) != len(self.times_s) or not rises_from_zero:
             raise ValueError("a link needs rising sizes from 0, and a time for each")
 
 
 class ExchangeSummary(Record, frozen=True):
-    """What one exchange moves. `dim` names its share on each rank, and 0 bytes are an unknown size.
+    """What one exchange moves.
 
-    If it is `opaque`, its time is that of a library's whole call, whose phases are unknown.
+    `dim` is its key in each rank's `shares`, and 0 bytes stand for an unknown size. If it is `opaque`, its time is
+    that of a library's whole call, whose phases are unknown.
     """
 
     dim: str
@@ -218,7 +228,10 @@ class Recording(Record, frozen=True):
 
 
 class Run(Record, frozen=True):
-    """All that is known of a run besides its samples."""
+    """All that is known of a run besides its samples.
+
+    `measured` and `modelled` spell out `provenance`. A run that was stored with only those two gains it on reading.
+    """
 
     format: int
     started: datetime.datetime
@@ -250,7 +263,7 @@ class Run(Record, frozen=True):
     def __post_init__(self) -> None:
         if not self.provenance:
             msgspec.structs.force_setattr(self, "provenance", migrated(self.measured, self.modelled))
-        if problem := self._event_problem() or self._timer_problem() or self._rank_problem():
+        if problem := self._event_problem() or self._phase_problem() or self._timer_problem() or self._rank_problem():
             raise ValueError(problem)
 
     @property
@@ -266,8 +279,10 @@ class Run(Record, frozen=True):
     @property
     def flights_unseen(self) -> bool:
         """Tell whether work lies between the two calls of an opaque exchange, which hides when its messages arrive."""
-        posts = (pair for pair in itertools.pairwise(self.events) if pair[0].kind == "post")
-        return len(self.ranks) > 1 and any(self.exchanges[a.name].opaque and b.kind != "wait" for a, b in posts)
+        return len(self.ranks) > 1 and any(
+            event.kind == "post" and self.exchanges[event.name].opaque and following.kind != "wait"
+            for event, following in itertools.pairwise(self.events)
+        )
 
     @property
     def steps_vary(self) -> bool:
@@ -275,26 +290,37 @@ class Run(Record, frozen=True):
         return bool(self.recording and self.recording.steps_vary)
 
     def _event_problem(self) -> str | None:
-        last_phase: dict[str, EventKind] = {}
         for event in self.events:
-            if event.kind == "allreduce" or (event.exchange and event.name in self.allreduce_bytes):
-                if not (event.exchange and event.kind in ("sync", "allreduce") and event.name in self.allreduce_bytes):
+            if event.exchange and event.name in self.allreduce_bytes:
+                if event.kind not in ("sync", "allreduce"):
                     return f"the event '{event.name}' belongs to no allreduce"
-                continue
-            if event.exchange and (event.kind not in _FIRST_MODE or event.name not in self.exchanges):
-                return f"the event '{event.name}' belongs to no exchange"
-            if not event.exchange and event.kind in ("pack", "post", "wait", "unpack"):
+            elif event.kind == "allreduce":
+                return f"the event '{event.name}' belongs to no allreduce"
+            elif event.exchange:
+                if event.kind not in PHASES or event.name not in self.exchanges:
+                    return f"the event '{event.name}' belongs to no exchange"
+            elif event.kind in ("pack", "post", "wait", "unpack"):
                 return f"the event '{event.name}' is not marked as an exchange"
-            if event.exchange:
-                if PHASES[PHASES.index(event.kind) - 1] != last_phase.get(event.name, "unpack"):
+        return None
+
+    def _phase_problem(self) -> str | None:
+        """Check that each exchange goes through all of its phases in order, any number of times."""
+        phases_done: dict[str, int] = {}
+        for event in self.events:
+            if event.exchange and event.name not in self.allreduce_bytes:
+                done = phases_done.get(event.name, 0)
+                if event.kind != PHASES[done % len(PHASES)]:
                     return f"the phases of the exchange '{event.name}' are out of order"
-                last_phase[event.name] = event.kind
-        return next((f"the exchange '{name}' never ends" for name, at in last_phase.items() if at != "unpack"), None)
+                phases_done[event.name] = done + 1
+        for name, done in phases_done.items():
+            if done % len(PHASES):
+                return f"the exchange '{name}' never ends"
+        return None
 
     def _timer_problem(self) -> str | None:
         earlier: set[str | None] = {None}
         for timer in self.timers:
-            if max(map(max, timer.calls)) >= len(self.events):
+            if any(max(call) >= len(self.events) for call in timer.calls):
                 return f"the timer '{timer.name}' names an event that does not exist"
             if timer.parent not in earlier or timer.name in earlier:
                 return f"the timer '{timer.name}' is listed twice or before its parent"
@@ -302,11 +328,13 @@ class Run(Record, frozen=True):
         return None
 
     def _rank_problem(self) -> str | None:
-        dims, used = {"cell", "edge", "vertex"}, {exchange.dim for exchange in self.exchanges.values()}
-        if not (self.recording or dims.issuperset(used)):
+        grid_dims = {"cell", "edge", "vertex"}
+        exchanged_dims = {exchange.dim for exchange in self.exchanges.values()}
+        held_dims = exchanged_dims if self.recording else grid_dims  # A recording names dimensions as it likes.
+        if not exchanged_dims <= held_dims:
             return "an exchange has an unknown dimension"
         for number, rank in enumerate(self.ranks):
-            if rank.shares.keys() != (used if self.recording else dims) or self.grid.points.keys() != dims:
+            if rank.shares.keys() != held_dims or self.grid.points.keys() != grid_dims:
                 return f"rank {number} or the grid lacks its cells, edges or vertices"
             if any(max(share.receives, default=0) >= len(self.ranks) for share in rank.shares.values()):
                 return f"rank {number} has a neighbour that does not exist"

@@ -10,7 +10,8 @@ from haloperf.results import run
 STEP_TIMER: Final = "integrate_nh"
 TOTAL_TIMER: Final = "total"
 
-# The timers that are open during one event, outermost first, each with a key to its call.
+# The timers that are open during one event, outermost first: each one's name, its clock, and a key that the
+# events of one call share.
 OpenTimers: TypeAlias = list[tuple[str, run.Clock, Hashable]]
 
 
@@ -22,7 +23,10 @@ class _Node:
 
 
 def tree_of(paths: Iterable[OpenTimers]) -> list[run.Timer]:
-    """Return the timers depth first, the step's own first, and siblings in the order of their first call."""
+    """Build the timers from those that are open during each event.
+
+    They are listed depth first. The step's own comes first, and siblings are in the order of their first call.
+    """
     nodes: dict[str, _Node] = {}
     for index, path in enumerate(paths):
         parent = None
@@ -35,11 +39,12 @@ def tree_of(paths: Iterable[OpenTimers]) -> list[run.Timer]:
     # ICON prints a timer that is started under two parents at the top level.
     children = collections.defaultdict(list)
     for name, node in nodes.items():
-        children[next(iter(node.parents)) if len(node.parents) == 1 else None].append(name)
+        only_parent = next(iter(node.parents)) if len(node.parents) == 1 else None
+        children[only_parent].append(name)
 
     def below(parent: str | None) -> Iterator[run.Timer]:
         for name in children[parent]:
-            calls = tuple(map(tuple, nodes[name].calls.values()))
+            calls = tuple(tuple(events) for events in nodes[name].calls.values())
             yield run.Timer(name=name, parent=parent, clock=nodes[name].clock, calls=calls)
             yield from below(name)
 

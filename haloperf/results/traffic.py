@@ -16,14 +16,15 @@ class RankPair(NamedTuple):
 
 
 def of(description: run.Run) -> list[RankPair]:
-    """Add up the step's exchanges."""
+    """Add up the step's halo exchanges for each pair of ranks. Allreduces are not counted."""
     calls = collections.Counter(
         description.exchanges[event.name] for event in description.events if event.kind == "post"
     )
-    sizes, counts = collections.Counter[tuple[int, int]](), collections.Counter[tuple[int, int]]()
+    sizes = collections.Counter[tuple[int, int]]()
+    counts = collections.Counter[tuple[int, int]]()
     for receiver, rank in enumerate(description.ranks):
         for exchange, count in calls.items():
             for sender, points in rank.shares[exchange.dim].receives.items():
                 sizes[sender, receiver] += count * points * exchange.bytes_per_point
                 counts[sender, receiver] += count
-    return [RankPair(*ranks, sizes[ranks], counts[ranks]) for ranks in sorted(sizes)]
+    return [RankPair(*pair, sizes[pair], counts[pair]) for pair in sorted(sizes)]

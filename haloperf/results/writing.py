@@ -23,6 +23,7 @@ WARMUP_GROUP: Final = "warmup"
 TRAFFIC_GROUP: Final = "traffic"
 DEFAULT_PARENT: Final = Path("haloperf-runs")
 
+# For each variable of times: its type, its axes after (rank, step), and its meaning.
 _VARIABLES = {
     "start_s": ("f8", (), "start of the step, on a clock that the ranks share within a block"),
     "host_s": ("f4", ("event",), "host time of the event"),
@@ -41,7 +42,7 @@ class RunWriter:
     """Writes into a hidden folder inside the destination, and moves `run.json` into place last."""
 
     def __init__(self, folder: Path | None) -> None:
-        """Prove that the destination is free and writable."""
+        """Open the samples file, which proves that the destination is free and writable."""
         self._token = secrets.token_hex(3)
         self.folder = folder or DEFAULT_PARENT / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{self._token}"
         self._staging = self.folder / f".unfinished-{self._token}"
@@ -62,13 +63,13 @@ class RunWriter:
         """Lay out the samples file."""
         self._timers = timers
         labels = {
-            "event": ("event", [f"{number}:{e.kind}:{e.name}" for number, e in enumerate(events)]),
+            "event": ("event", [f"{number}:{event.kind}:{event.name}" for number, event in enumerate(events)]),
             "timer": ("timer", [timer.name for timer in timers]),
             "clock": ("timer", [timer.clock for timer in timers]),
         }
+        sizes = {"rank": ranks, "step": None, "event": len(events), "timer": len(timers)}
         with self._writing() as dataset:
             for group in (dataset, dataset.createGroup(WARMUP_GROUP)):
-                sizes = {"rank": ranks, "step": None, "event": len(events), "timer": len(timers)}
                 for dimension, size in sizes.items():
                     group.createDimension(dimension, size)
                 group.createVariable("rank", "i4", ("rank",))[:] = np.arange(ranks)
@@ -80,7 +81,8 @@ class RunWriter:
                 _create_time_variables(group)
 
     def append(self, mode: run.Mode, block: samples.Samples, transport: str = "p2p", *, warmup: bool = False) -> None:
-        """Add one block."""
+        """Add one block of steps. The transport is stored only for mode `real`."""
+        stored_transport = transport if mode == "real" else ""
         timer_s = np.stack([block.calls_s(timer).sum(axis=2) for timer in self._timers], axis=2)
         with self._writing() as dataset:
             group = dataset.groups[WARMUP_GROUP] if warmup else dataset
@@ -88,7 +90,7 @@ class RunWriter:
             steps = slice(first, first + block.block_steps)
             group["block"][steps] = self._blocks
             group["mode"][steps] = np.full(block.block_steps, mode, dtype=object)
-            group["transport"][steps] = np.full(block.block_steps, transport * (mode == "real"), dtype=object)
+            group["transport"][steps] = np.full(block.block_steps, stored_transport, dtype=object)
             for name in _VARIABLES:
                 group[name][:, steps] = timer_s if name == "timer_s" else getattr(block, name)
         self._blocks += 1
@@ -103,6 +105,7 @@ class RunWriter:
                 with (self._staging / name).open("rb") as file:
                     os.fsync(file.fileno())
             try:
+                # Only one job can create this file, and that one gets the folder.
                 (self.folder / SAMPLES_FILE).touch(exist_ok=False)
             except FileExistsError:
                 _log.info("another job has stored its run in %s, so this one goes below it", self.folder)
@@ -124,6 +127,7 @@ class RunWriter:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[netCDF4.Dataset]:
+        """Turn a failure to write into an error that the user can act on."""
         try:
             yield self._dataset
         except (OSError, RuntimeError) as error:
@@ -132,15 +136,16 @@ class RunWriter:
 
 
 def _create_time_variables(group: netCDF4.Dataset) -> None:
-    ranks = min(len(group.dimensions["rank"]), _ROWS_PER_CHUNK)
-    for name, (dtype, last, meaning) in _VARIABLES.items():
-        chunk = [ranks, _ROWS_PER_CHUNK // ranks, *(len(group.dimensions[axis]) for axis in last)]
-        # Stalls are nearly all zeros.
+    ranks_per_chunk = min(len(group.dimensions["rank"]), _ROWS_PER_CHUNK)
+    steps_per_chunk = _ROWS_PER_CHUNK // ranks_per_chunk
+    for name, (dtype, last_axes, meaning) in _VARIABLES.items():
+        chunk = [ranks_per_chunk, steps_per_chunk, *(len(group.dimensions[axis]) for axis in last_axes)]
+        # Stalls are nearly all zeros, so only they are worth compressing.
         packing: dict[str, Any] = {"compression": "zlib", "shuffle": False} if name == "stalled_s" else {}
         variable = group.createVariable(
-            name, dtype, ("rank", "step", *last), chunksizes=chunk, fletcher32=True, **packing
+            name, dtype, ("rank", "step", *last_axes), chunksizes=chunk, fletcher32=True, **packing
         )
-        coordinates = "mode transport block" + " clock" * ("timer" in last)
+        coordinates = "mode transport block clock" if "timer" in last_axes else "mode transport block"
         variable.setncatts({"long_name": meaning, "units": "s", "coordinates": coordinates})
 
 
