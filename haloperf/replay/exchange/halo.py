@@ -13,7 +13,7 @@ from haloperf.results import run
 
 @dataclasses.dataclass(frozen=True)
 class HaloExchange:
-    """One exchange over one transport."""
+    """One exchange over one transport. `handshake` sends empty messages to the same neighbours."""
 
     route: transport.Route
     channel: transport.Channel
@@ -30,7 +30,8 @@ class HaloExchange:
         if self.stream_ordered:
             sync = timed_loop.nothing if mode == "real" else self.device.synchronize_stream
         messages = self.handshake if mode == "handshake" else self.channel
-        pack, unpack = self.channel.pack or timed_loop.nothing, self.channel.unpack or timed_loop.nothing
+        pack = self.channel.pack or timed_loop.nothing
+        unpack = self.channel.unpack or timed_loop.nothing
         return {"sync": sync, "pack": pack, "post": messages.post, "wait": messages.wait, "unpack": unpack}
 
 
@@ -50,13 +51,15 @@ def halo_exchanges(
         chosen = shared.SharedMemory(way, device, held)
     elif name in run.GHEX_TRANSPORTS:
         chosen = ghex.Ghex(way, device, held, rebuild=name == "ghex-rebuilt", scheduled=stream_ordered)
+    elif name == "neighbor":
+        chosen = buffered.Neighbourhood(way, device, held, reallocate=reallocate)
     else:
-        kind = buffered.Neighbourhood if name == "neighbor" else buffered.PointToPoint
-        chosen = kind(way, device, held, reallocate=reallocate)
+        chosen = buffered.PointToPoint(way, device, held, reallocate=reallocate)
     exchanges = {}
     for route in transport.routes(plan):
-        send, receive = (dict.fromkeys(side.ranks, np.empty(0)) for side in (route.sent, route.received))
-        handshake = way.transfer(route.tag, send, receive)
+        empty_sends = dict.fromkeys(route.sent.ranks, np.empty(0))
+        empty_receives = dict.fromkeys(route.received.ranks, np.empty(0))
+        handshake = way.transfer(route.tag, empty_sends, empty_receives)
         held.callback(handshake.close)
         exchanges[route.name] = HaloExchange(route, chosen.channel(route), handshake, device, stream_ordered)
     return exchanges

@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeAlias
 
 from mpi4py import MPI
 
-# By rank, an array that MPI takes.
+# The message for or from each rank, as an array that MPI takes.
 Parcels: TypeAlias = Mapping[int, Any]
 
 
@@ -23,7 +23,10 @@ class Transfer(Protocol):
 
 
 class PersistentTransfer:
-    """Makes its requests once. `arrived` gets the number of each message as it comes in, except the last."""
+    """A transfer that makes its requests once.
+
+    `arrived` is called with the number of each message as it comes in, except for the last one.
+    """
 
     def __init__(
         self, comm: MPI.Comm, tag: int, send: Parcels, receive: Parcels, arrived: Callable[[int], object] | None = None

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import mmap
+from typing import NamedTuple
 
 import numpy as np
 from mpi4py import MPI
@@ -13,67 +14,99 @@ from haloperf.replay.exchange import requests, transport, wire
 _NOTHING = np.empty(0)
 
 
+class _Window(NamedTuple):
+    """An MPI window. `values` is the whole node's memory in it, and this rank's part begins at `first`."""
+
+    handle: MPI.Win
+    values: base.Values
+    first: int
+
+
 class SharedMemory:
-    """Buffers lie in an MPI window. An empty message says that one is ready; to other nodes the bytes go instead.
+    """Keeps the buffers in an MPI window, where an empty message says that one is ready. Other nodes get the bytes.
 
     Two buffers take turns. A rank packs one anew only after its neighbours' next signals, which they send after
     unpacking it, so nothing has to say that a buffer is free.
     """
 
     def __init__(self, way: wire.Wire, device: base.Device, held: contextlib.ExitStack) -> None:
-        self._way, self._device, self._held = way, device, held
+        self._way = way
+        self._device = device
+        self._held = held
         self._node = node_of(way.comm)
         held.callback(self._node.Free)
+        # The number within the node of each rank that is on it.
         self._on_node = {rank: number for number, rank in enumerate(self._node.allgather(way.comm.rank))}
 
     def channel(self, route: transport.Route) -> transport.Channel:
-        sent, received, own_rank = route.sent, route.received, self._way.comm.rank
-        remote_size = sum(
-            size for rank, size in zip(received.ranks, received.sizes, strict=True) if rank not in self._on_node
-        )
-        window, values, first = self._window(2 * (sent.size + remote_size))
-        self._held.enter_context(self._device.pinned(values))
-        packer, unpacker = self._device.packer(sent), self._device.unpacker(received)
-        # The signals go both ways even where the bytes go one way.
-        signals = {rank: _NOTHING for rank in route.points.neighbours if rank in self._on_node}
+        # A buffer holds all that this rank sends, followed by what it receives from other nodes.
+        received_sizes = zip(route.received.ranks, route.received.sizes, strict=True)
+        buffer_size = route.sent.size + sum(size for rank, size in received_sizes if rank not in self._on_node)
+        window = self._allocate_window(2 * buffer_size)
+        self._held.enter_context(self._device.pinned(window.values))
+        packer = self._device.packer(route.sent)
+        unpacker = self._device.unpacker(route.received)
 
         packs, transfers, unpacks = [], [], []
-        for turn in range(2):
-            base_at = first + turn * (sent.size + remote_size)
-            sent_at = [base_at + start for start in sent.starts]
-            offered = self._node.allgather(dict(zip(sent.ranks, sent_at, strict=True)))
-            free_at, received_at = base_at + sent.size, []
-            for rank, size in zip(received.ranks, received.sizes, strict=True):
-                received_at.append(offered[self._on_node[rank]][own_rank] if rank in self._on_node else free_at)
-                free_at += size * (rank not in self._on_node)
-            parcels = sent.parcels(values, sent_at) | signals, received.parcels(values, received_at) | signals
-            messages = requests.PersistentTransfer(self._way.comm, 2 * route.tag, *parcels)
-            transfers.append(self._way.delayed(_Fenced(window, messages), route, values.itemsize))
-            self._held.callback(transfers[-1].close)
-            packs.append(packer(values, sent_at))
-            unpacks.append(unpacker(values, received_at).rest)
+        for buffer_start in (window.first, window.first + buffer_size):
+            sent_at, received_at = self._place_messages(route, buffer_start)
+            transfers.append(self._transfer(route, window, sent_at, received_at))
+            packs.append(packer(window.values, sent_at))
+            unpacks.append(unpacker(window.values, received_at).rest)
+        return transport.Channel(
+            post=_in_turn([transfer.post for transfer in transfers]),
+            wait=_in_turn([transfer.wait for transfer in transfers]),
+            pack=_in_turn(packs),
+            unpack=_in_turn(unpacks),
+        )
 
-        def in_turn(actions: list[base.Launch]) -> base.Launch:
-            turns = itertools.cycle(actions)
-            return lambda: next(turns)()
+    def _place_messages(self, route: transport.Route, buffer_start: int) -> tuple[list[int], list[int]]:
+        """Return where each sent and each received message starts in the window. Collective on the node."""
+        sent_at = [buffer_start + start for start in route.sent.starts]
+        sent_at_by_sender = self._node.allgather(dict(zip(route.sent.ranks, sent_at, strict=True)))
+        received_at = []
+        free_at = buffer_start + route.sent.size
+        for sender, size in zip(route.received.ranks, route.received.sizes, strict=True):
+            if sender in self._on_node:
+                received_at.append(sent_at_by_sender[self._on_node[sender]][self._way.comm.rank])
+            else:
+                received_at.append(free_at)
+                free_at += size
+        return sent_at, received_at
 
-        posts, waits = [t.post for t in transfers], [t.wait for t in transfers]
-        return transport.Channel(*map(in_turn, (posts, waits, packs, unpacks)))
+    def _transfer(
+        self, route: transport.Route, window: _Window, sent_at: list[int], received_at: list[int]
+    ) -> requests.Transfer:
+        # Within the node, signals replace the messages. They go both ways even where the bytes go one way.
+        signals = {rank: _NOTHING for rank in route.points.neighbours if rank in self._on_node}
+        send = route.sent.parcels(window.values, sent_at) | signals
+        receive = route.received.parcels(window.values, received_at) | signals
+        messages = requests.PersistentTransfer(self._way.comm, wire.message_tag(route.tag), send, receive)
+        transfer = self._way.delayed(_Fenced(window.handle, messages), route, window.values.itemsize)
+        self._held.callback(transfer.close)
+        return transfer
 
-    def _window(self, size: int) -> tuple[MPI.Win, base.Values, int]:
-        """Return a window, all of the node's part as one array, and where this rank's `size` values start in it."""
+    def _allocate_window(self, size: int) -> _Window:
+        """Allocate a window in which this rank has room for `size` values. Collective on the node."""
         dtype = self._device.message_buffer(0).dtype
-        own_bytes = (size * dtype.itemsize // mmap.PAGESIZE + 1) * mmap.PAGESIZE
-        bounds = np.cumsum([0, *self._node.allgather(own_bytes)]) // dtype.itemsize
-        window = MPI.Win.Allocate_shared(own_bytes, comm=self._node)
-        self._held.callback(window.Free)
-        window.Lock_all(MPI.MODE_NOCHECK)
-        self._held.callback(window.Unlock_all)
+        part_bytes = (size * dtype.itemsize // mmap.PAGESIZE + 1) * mmap.PAGESIZE
+        part_bounds = np.cumsum([0, *self._node.allgather(part_bytes)]) // dtype.itemsize
+        handle = MPI.Win.Allocate_shared(part_bytes, comm=self._node)
+        self._held.callback(handle.Free)
+        handle.Lock_all(MPI.MODE_NOCHECK)
+        self._held.callback(handle.Unlock_all)
         # Unless asked otherwise, MPI lays the ranks' parts end to end.
-        whole = MPI.buffer.fromaddress(window.Shared_query(0)[0].address, int(bounds[-1]) * dtype.itemsize)
-        values, first = np.asarray(whole).view(dtype), int(bounds[self._node.rank])
+        whole = MPI.buffer.fromaddress(handle.Shared_query(0)[0].address, int(part_bounds[-1]) * dtype.itemsize)
+        values = np.asarray(whole).view(dtype)
+        first = int(part_bounds[self._node.rank])
         values[first : first + size] = 0  # The rank that touches a page first gets it into its own memory.
-        return window, values, first
+        return _Window(handle, values, first)
+
+
+def _in_turn(actions: list[base.Launch]) -> base.Launch:
+    """Return an action that does the next of the actions at each call."""
+    turns = itertools.cycle(actions)
+    return lambda: next(turns)()
 
 
 def node_of(comm: MPI.Comm) -> MPI.Intracomm:
@@ -82,10 +115,11 @@ def node_of(comm: MPI.Comm) -> MPI.Intracomm:
 
 
 class _Fenced:
-    """Orders the window's loads and stores against the signals."""
+    """A transfer that orders the window's loads and stores against its signals."""
 
     def __init__(self, window: MPI.Win, messages: requests.Transfer) -> None:
-        self._fence, self._messages = window.Sync, messages
+        self._fence = window.Sync
+        self._messages = messages
 
     def post(self) -> None:
         self._fence()

@@ -1,11 +1,11 @@
-"""The interface of a way to move halos."""
+"""What a transport is given and what it returns. A transport is one way to move halos."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Protocol
 
 from haloperf.devices import base, memory, messages
-from haloperf.workload.grid import halos
+from haloperf.workload.grid import halos, mesh
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,16 +19,21 @@ class Route:
     sent: messages.Messages
     received: messages.Messages
 
+    @property
+    def dim(self) -> mesh.Dim:
+        """Return the dimension that all of the fields lie on."""
+        return self.fields[0].dim
+
 
 def routes(plan: base.RankPlan) -> list[Route]:
     """List the exchanges that the step uses, in the same order on every rank."""
-    found = []
+    step_routes = []
     for tag, (name, fields) in enumerate(plan.exchanged.items()):
         points = plan.subdomain.points[fields[0].dim]
-        found.append(
-            Route(name, tag, fields, points, *(messages.Messages(fields, at) for at in (points.send, points.receive)))
-        )
-    return found
+        sent = messages.Messages(fields, points.send)
+        received = messages.Messages(fields, points.receive)
+        step_routes.append(Route(name, tag, fields, points, sent, received))
+    return step_routes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Channel:
 
 
 class Transport(Protocol):
-    """Its constructor takes the wire, the device, and an ExitStack for all that must be released."""
+    """A way to move halos. Its constructor takes the wire, the device, and an ExitStack for what must be released."""
 
     def channel(self, route: Route) -> Channel:
         """Set up one exchange. Collective."""
