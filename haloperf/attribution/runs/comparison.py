@@ -1,40 +1,36 @@
 """What the difference between two runs is made of, and whether it is more than noise."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Final, Literal, TypeAlias
 
 import msgspec
 import numpy as np
 
-from haloperf.attribution import causes
+from haloperf.attribution import causes, speedup
 from haloperf.attribution.causes import Cause, Causes
 from haloperf.attribution.runs import explanation, launch_noise
-from haloperf.results import compatibility, reading, run
+from haloperf.results import compatibility, provenance, reading, run
 from haloperf.results.statistics import Estimate
 from haloperf.simulation import what_if
 
 SMALLEST: Final = 0.01  # Of the baseline's step. A smaller difference is not called one.
 STATISTIC: Final = "time per step: the mean over ranks, then the median over steps"
 _NOTHING = Estimate.around(0.0, 0.0)
-_SAME_LOAD = 0.1
 
-ScalingKind: TypeAlias = Literal["strong", "weak", "mixed"]
+ComparisonVerdict: TypeAlias = Literal["slower", "faster", "no measurable difference"]
 
 
-class RunSide(run.Record, frozen=True):
-    """One of the two runs."""
+class RunSide(provenance.Sourced, frozen=True):
+    """One of the two runs of a comparison."""
 
     source: str
     mode: run.Mode
     ranks: int
     step: Estimate
-    measured: str
-    modelled: str
 
 
 class TimerChange(run.Record, frozen=True):
-    """None where a run lacks the timer, or where there is nothing to divide by."""
+    """One timer in both runs. A field is None if a run lacks the timer, or if there is nothing to divide by."""
 
     name: str
     baseline_s: float | None
@@ -43,9 +39,12 @@ class TimerChange(run.Record, frozen=True):
 
 
 class Scaling(run.Record, frozen=True):
-    """`ideal_s` is the baseline's step, scaled by the points per rank. `loss` adds up to the time beyond it."""
+    """How well the candidate scales from a baseline that has another rank count.
 
-    kind: ScalingKind
+    `ideal_s` is the baseline's step, scaled by the points per rank. `loss` adds up to the time beyond that ideal.
+    """
+
+    kind: speedup.ScalingKind
     speedup: float
     efficiency: float
     ideal_s: float
@@ -55,14 +54,16 @@ class Scaling(run.Record, frozen=True):
 
 
 class Comparison(run.Record, frozen=True):
-    """Differences are the candidate's time minus the baseline's, with the allowance between launches.
+    """All that `compare` says about two runs.
 
-    `established` holds those that are more than noise, and `established_s` is their part of the measured difference.
+    A difference is the candidate's time minus the baseline's, and its interval allows for the noise between launches.
+    `established` holds the causes whose change is more than noise, and `established_s` is the part of the measured
+    difference that is.
     """
 
     baseline: RunSide
     candidate: RunSide
-    verdict: Literal["slower", "faster", "no measurable difference"]
+    verdict: ComparisonVerdict
     ratio: float
     difference: Estimate
     causes: Causes
@@ -74,144 +75,209 @@ class Comparison(run.Record, frozen=True):
     timers: tuple[TimerChange, ...]
     warnings: tuple[run.Caveat, ...]
 
+    @property
+    def provenance(self) -> provenance.Provenance:
+        """Return what either run rests on."""
+        return provenance.joined([self.baseline.provenance, self.candidate.provenance])
+
     def regressed(self, share: float) -> bool:
         """Tell whether the candidate is slower by more than a share of the baseline, beyond noise."""
         return self.verdict == "slower" and self.established_s > share * self.baseline.step.s
 
 
 def compare(baseline: reading.StoredRun, candidate: reading.StoredRun) -> Comparison:
-    """Compare the fullest mode that both have, or else the fullest of each."""
-    runs = [compatibility.by_mode([stored]) for stored in (baseline, candidate)]
-    common = [mode for mode in runs[0] if mode in runs[1]]
-    old, new = (explanation.Analysis({mode: of_run[mode] for mode in common} or of_run) for of_run in runs)
-
-    allowances = {cause: _allowance_s(cause, old, new) for cause in causes.CAUSES}
-    by_cause = _by_cause(old, new, 1.0, allowances)
-    difference = new.step.minus(old.step).widened(*allowances.values())
-    least_s = SMALLEST * old.step.s
-    established = {cause: change.s for cause, change in by_cause.items() if change and change.exceeds(least_s)}
-    if "communication" not in established and (per_message := _per_message(old, new)).exceeds(least_s):
-        established["communication"] = per_message.s
-    # One noisy cause must not mask a clear change in another.
-    clear_s = difference.s if difference.exceeds(least_s) else sum(established.values())
-    differs = abs(clear_s) > least_s and clear_s * difference.s > 0
-    return Comparison(
-        baseline=_side(old),
-        candidate=_side(new),
-        verdict=("slower" if clear_s > 0 else "faster") if differs else "no measurable difference",
-        ratio=new.step.s / old.step.s,
-        difference=difference,
-        causes=by_cause,
-        established=established,
-        established_s=min(clear_s, difference.s, key=abs) if differs else 0.0,
-        scaling=_scaling(old, new, allowances),
-        differences=tuple(compatibility.differences(old.description, new.description)),
-        statistic=STATISTIC,
-        timers=_timers(old, new),
-        warnings=tuple(
-            msgspec.structs.replace(caveat, message=f"{name}: {caveat.message}")
-            for name, analysis in (("baseline", old), ("candidate", new))
-            for caveat in analysis.warnings
-            if caveat.kind != "model-misfit"
-        ),
+    """Compare two stored runs."""
+    return compare_analyses(
+        explanation.Analysis(compatibility.by_mode([baseline])),
+        explanation.Analysis(compatibility.by_mode([candidate])),
     )
 
 
-def scaling_kind(points: Sequence[int], loads: Sequence[float]) -> ScalingKind:
-    """Name a study by its grids' sizes, and their points per rank as multiples of the first's."""
-    if len(set(points)) == 1:
-        return "strong"
-    return "weak" if all(math.isclose(load, 1, rel_tol=_SAME_LOAD) for load in loads) else "mixed"
+def compare_analyses(baseline: explanation.Analysis, candidate: explanation.Analysis) -> Comparison:
+    """Compare the fullest mode that both runs have, or else the fullest mode of each.
+
+    If both runs have the same modes, whatever the two analyses have already worked out is used again.
+    """
+    old = _in_common_modes(baseline, candidate)
+    new = _in_common_modes(candidate, baseline)
+    allowances_s = {cause: _allowance_s(cause, old, new) for cause in causes.CAUSES}
+    changes = _changes_by_cause(old, new, allowances_s)
+    difference = new.step.minus(old.step).widened(*allowances_s.values())
+    least_s = SMALLEST * old.step.s
+    established = _established_causes(old, new, changes, least_s)
+    established_s = _established_s(difference, established, least_s)
+    return Comparison(
+        baseline=_side(old),
+        candidate=_side(new),
+        verdict=_verdict(established_s),
+        ratio=new.step.s / old.step.s,
+        difference=difference,
+        causes=changes,
+        established=established,
+        established_s=established_s,
+        scaling=_scaling(old, new, allowances_s),
+        differences=tuple(compatibility.differences(old.description, new.description)),
+        statistic=STATISTIC,
+        timers=_timer_changes(old, new),
+        warnings=(*_warnings("baseline", old), *_warnings("candidate", new)),
+    )
+
+
+def timed_size(analysis: explanation.Analysis) -> speedup.TimedSize:
+    """Return a run's ranks, step time and grid points, which place it in a scaling study."""
+    return speedup.TimedSize(len(analysis.description.ranks), analysis.step.s, analysis.description.points)
+
+
+def _in_common_modes(analysis: explanation.Analysis, other: explanation.Analysis) -> explanation.Analysis:
+    """Leave out the modes that the other run lacks, unless that would leave none."""
+    common = {mode: stored for mode, stored in analysis.runs.items() if mode in other.runs}
+    if not common or len(common) == len(analysis.runs):
+        return analysis
+    return explanation.Analysis(common)
 
 
 def _side(analysis: explanation.Analysis) -> RunSide:
-    description = analysis.description
     return RunSide(
         source=str(analysis.runs[analysis.mode].folder),
         mode=analysis.mode,
-        ranks=len(description.ranks),
+        ranks=len(analysis.description.ranks),
         step=analysis.step,
-        measured=description.measured,
-        modelled=description.modelled,
+        provenance=analysis.description.provenance,
     )
 
 
 def _cause(analysis: explanation.Analysis, cause: Cause) -> Estimate:
-    """A mode without messages spends nothing on them."""
+    """Return the time of one cause. A mode that sends no messages spends nothing on communication."""
     return analysis.causes[cause] or _NOTHING
 
 
 def _allowance_s(cause: Cause, *sides: explanation.Analysis) -> float:
-    """If nothing has changed the two agree, and otherwise the change should not widen its own interval."""
+    """Return how far a cause may differ between two launches of the same job.
+
+    It is the smaller of the two runs' allowances. They agree if nothing has changed, and a change should not widen
+    its own interval.
+    """
     return min(
         launch_noise.allowance_s(cause, _cause(side, cause).s, _cause(side, "compute").s, side.description.settings)
         for side in sides
     )
 
 
-def _by_cause(
-    old: explanation.Analysis, new: explanation.Analysis, scale: float, allowances: dict[Cause, float]
+def _changes_by_cause(
+    old: explanation.Analysis, new: explanation.Analysis, allowances_s: dict[Cause, float], load: float = 1.0
 ) -> Causes:
-    return {
-        cause: _cause(new, cause).minus(_cause(old, cause).scaled(scale)).widened(allowances[cause])
-        if _known(cause, old, new)
-        else None
-        for cause in causes.CAUSES
-    }
+    """Subtract each of the baseline's causes, multiplied by `load`, from the candidate's."""
+    changes: Causes = {}
+    for cause in causes.CAUSES:
+        if _is_comparable(cause, old, new):
+            expected = _cause(old, cause).scaled(load)
+            changes[cause] = _cause(new, cause).minus(expected).widened(allowances_s[cause])
+        else:
+            changes[cause] = None
+    return changes
 
 
-def _known(cause: Cause, *sides: explanation.Analysis) -> bool:
-    """A lesser mode against one that sends messages differs by all of them. Against a lone rank it shows nothing."""
-    return all(side.causes[cause] for side in sides) or any(
-        side.causes[cause] and len(side.description.ranks) > 1 for side in sides
-    )
+def _is_comparable(cause: Cause, *sides: explanation.Analysis) -> bool:
+    """Tell whether the change in a cause is known.
+
+    A mode without messages differs from one that sends them by all of its communication. Held against a single rank,
+    which has nobody to send to, it shows nothing about communication.
+    """
+    if all(side.causes[cause] for side in sides):
+        return True
+    return any(side.causes[cause] and len(side.description.ranks) > 1 for side in sides)
+
+
+def _established_causes(
+    old: explanation.Analysis, new: explanation.Analysis, changes: Causes, least_s: float
+) -> dict[Cause, float]:
+    """Return the changes that are more than noise, and more than `least_s`."""
+    established = {cause: change.s for cause, change in changes.items() if change and change.exceeds(least_s)}
+    if "communication" not in established:
+        per_message = _per_message(old, new)
+        if per_message.exceeds(least_s):
+            established["communication"] = per_message.s
+    return established
+
+
+def _established_s(difference: Estimate, established: dict[Cause, float], least_s: float) -> float:
+    """Return the part of the measured difference that is more than noise, or zero if there is none."""
+    if difference.exceeds(least_s):
+        return difference.s
+    # One noisy cause must not mask a clear change in another.
+    clear_s = sum(established.values())
+    has_same_sign = clear_s * difference.s > 0
+    if abs(clear_s) > least_s and has_same_sign:
+        return min(clear_s, difference.s, key=abs)
+    return 0.0
+
+
+def _verdict(established_s: float) -> ComparisonVerdict:
+    if established_s > 0:
+        return "slower"
+    if established_s < 0:
+        return "faster"
+    return "no measurable difference"
 
 
 def _per_message(old: explanation.Analysis, new: explanation.Analysis) -> Estimate:
-    """Compare the communication of empty messages, which varies far less than that of the bytes."""
+    """Return the change in the communication of empty messages, which varies far less than that of the bytes."""
     if {old.mode, new.mode} != {"real"}:
         return _NOTHING
 
-    def of(side: explanation.Analysis) -> Estimate:
+    def with_empty_messages(side: explanation.Analysis) -> Estimate:
         if "handshake" in side.runs:
             return _cause(explanation.Analysis({"handshake": side.runs["handshake"]}), "communication")
         emptied = side.survey.model.changed(what_if.as_mode("handshake", side.survey.model.network))
         return emptied.estimate(emptied.step_s() - emptied.step_s(what_if.free_exchange))
 
-    return of(new).minus(of(old)).widened(launch_noise.EMPTY_MESSAGES_SHARE * old.modes.get("handshake", old.step).s)
+    allowance_s = launch_noise.EMPTY_MESSAGES_SHARE * old.modes.get("handshake", old.step).s
+    return with_empty_messages(new).minus(with_empty_messages(old)).widened(allowance_s)
 
 
-def _scaling(old: explanation.Analysis, new: explanation.Analysis, allowances: dict[Cause, float]) -> Scaling | None:
-    ranks = [len(side.description.ranks) for side in (old, new)]
-    if ranks[0] == ranks[1]:
+def _scaling(old: explanation.Analysis, new: explanation.Analysis, allowances_s: dict[Cause, float]) -> Scaling | None:
+    """Return how the candidate scales, or None if both runs have as many ranks."""
+    before, after = timed_size(old), timed_size(new)
+    if before.ranks == after.ranks:
         return None
-    points = [side.description.points for side in (old, new)]
-    load = (points[1] / ranks[1]) / (points[0] / ranks[0])
-    before, after = old.efficiency.pop, new.efficiency.pop
-    computation = before.useful_s * load / after.useful_s if before and after and after.useful_s else None
+    point = speedup.scaling_point(before, after)
+    computation_scaling, global_efficiency = None, None
+    old_pop, new_pop = old.efficiency.pop, new.efficiency.pop
+    if old_pop and new_pop and new_pop.useful_s:
+        # POP holds the baseline's useful time against the candidate's useful time, and against its whole step.
+        useful = before._replace(step_s=old_pop.useful_s)
+        computation_scaling = speedup.scaling_point(useful, after._replace(step_s=new_pop.useful_s)).efficiency
+        global_efficiency = speedup.scaling_point(useful, after).efficiency or None
     return Scaling(
-        kind=scaling_kind(points, [load]),
-        speedup=old.step.s / new.step.s,
-        efficiency=old.step.s * load / new.step.s,
-        ideal_s=old.step.s * load,
-        loss=_by_cause(old, new, load, allowances),
-        computation_scaling=computation,
-        global_efficiency=computation * after.useful_s / new.step.s if computation and after else None,
+        kind=speedup.scaling_kind([before, after]),
+        speedup=point.speedup,
+        efficiency=point.efficiency,
+        ideal_s=point.ideal_s,
+        loss=_changes_by_cause(old, new, allowances_s, point.load),
+        computation_scaling=computation_scaling,
+        global_efficiency=global_efficiency,
     )
 
 
-def _timers(old: explanation.Analysis, new: explanation.Analysis) -> tuple[TimerChange, ...]:
-    def medians(side: explanation.Analysis) -> dict[str, float]:
-        times = np.median(side.runs[side.mode].timer_s(side.mode), axis=0).tolist()
-        return dict(zip((timer.name for timer in side.description.timers), times, strict=True))
+def _timer_changes(old: explanation.Analysis, new: explanation.Analysis) -> tuple[TimerChange, ...]:
+    before_s, after_s = _timer_medians_s(old), _timer_medians_s(new)
+    changes = []
+    for name in before_s | after_s:
+        baseline_s, candidate_s = before_s.get(name), after_s.get(name)
+        ratio = candidate_s / baseline_s if baseline_s and candidate_s is not None else None
+        changes.append(TimerChange(name=name, baseline_s=baseline_s, candidate_s=candidate_s, ratio=ratio))
+    return tuple(changes)
 
-    before, after = medians(old), medians(new)
-    return tuple(
-        TimerChange(
-            name=name,
-            baseline_s=before.get(name),
-            candidate_s=after.get(name),
-            ratio=after[name] / before[name] if before.get(name) and name in after else None,
-        )
-        for name in before | after
-    )
+
+def _timer_medians_s(analysis: explanation.Analysis) -> dict[str, float]:
+    """Return each timer's median over the steps, by its name."""
+    medians_s = np.median(analysis.runs[analysis.mode].timer_s(analysis.mode), axis=0).tolist()
+    names = [timer.name for timer in analysis.description.timers]
+    return dict(zip(names, medians_s, strict=True))
+
+
+def _warnings(side_name: str, analysis: explanation.Analysis) -> Iterator[run.Caveat]:
+    """Yield a run's warnings, each with the name of its side in front."""
+    for caveat in analysis.warnings:
+        if caveat.kind != "model-misfit":
+            yield msgspec.structs.replace(caveat, message=f"{side_name}: {caveat.message}")

@@ -124,6 +124,10 @@ class Noise:
         quantile = special.stdtrit(self.freedom, 1 - 0.025 / comparisons) if self.freedom else math.inf
         return Estimate.around(sum(weight * tally.step_s for weight, tally in terms), float(quantile * error_s))
 
+    def step(self, tally: Tally) -> Estimate:
+        """Estimate one case's step."""
+        return self.estimate([(1, tally)])
+
     def differs(self, old: Tally, new: Tally, comparisons: int) -> bool:
         """Tell whether two cases do, by enough to matter."""
         return self.estimate([(1, new), (-1, old)], comparisons).exceeds(comparison.SMALLEST * old.step_s)

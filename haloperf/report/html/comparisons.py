@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from haloperf.attribution import speedup
 from haloperf.attribution.logs import comparison as log_comparison
 from haloperf.attribution.logs import series
 from haloperf.attribution.runs import breakdown, comparison
@@ -122,13 +123,12 @@ def scaling_of_runs(given: Sequence[runs.RunSubject]) -> ScalingSubject | None:
     counts = [len(one.description.ranks) for one in ordered]
     if len(set(counts)) < len(counts) or len({one.mode for one in ordered}) > 1:
         return None
-    sizes = [one.description.points for one in ordered]
-    loads = [(size / count) / (sizes[0] / counts[0]) for size, count in zip(sizes, counts, strict=True)]
-    kind = comparison.scaling_kind(sizes, loads)
+    sizes = [comparison.timed_size(analysis) for analysis in ordered]
+    kind = speedup.scaling_kind(sizes)
     return ScalingSubject(
         [
-            studies.PlottedStep(n, a.step, ordered[0].step.s * load)
-            for n, a, load in zip(counts, ordered, loads, strict=True)
+            studies.PlottedStep(size.ranks, analysis.step, speedup.scaling_point(sizes[0], size).ideal_s)
+            for analysis, size in zip(ordered, sizes, strict=True)
         ],
         "Scaling per point" if kind == "mixed" else f"{kind.capitalize()} scaling",
         run.joined_clauses(one.description.measured for one in ordered),
