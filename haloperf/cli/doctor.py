@@ -27,14 +27,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     """Print each finding as it is made, and return 1 if there is a problem."""
-    found, speaks = [], not launcher.task_number()
-    for finding in _findings(options):
-        found.append(finding)
-        if speaks and options.format == "text":
-            print(*columns.paragraph(finding.text, f"{finding.status:9}{finding.topic:15}"), sep="\n", flush=True)
-    if speaks and options.format == "json":
-        print(documents.as_json({"findings": found}))
-    return int(speaks and any(finding.status == "problem" for finding in found))
+    is_first_rank = not launcher.task_number()
+    findings = []
+    for finding in _findings(options):  # The other ranks print nothing, but must take part in the checks.
+        findings.append(finding)
+        if is_first_rank and options.format == "text":
+            label = f"{finding.status:9}{finding.topic:15}"
+            print(*columns.paragraph(finding.text, label), sep="\n", flush=True)
+    if not is_first_rank:
+        return 0
+    if options.format == "json":
+        print(documents.as_json({"findings": findings}))
+    return 1 if any(finding.status == "problem" for finding in findings) else 0
 
 
 def _findings(options: argparse.Namespace) -> "Iterator[Finding]":
@@ -45,6 +49,9 @@ def _findings(options: argparse.Namespace) -> "Iterator[Finding]":
     except InputError as error:
         yield verdicts.Finding(topic="MPI library", status="problem", text=str(error))
         return
-    from haloperf.experiments.doctor import checks
+    from haloperf.experiments.doctor import checks  # Importing it needs the library.
 
-    yield from checks.on_ranks() if launcher.is_task() else checks.alone(options.launcher)
+    if launcher.is_task():
+        yield from checks.on_ranks()
+    else:
+        yield from checks.alone(options.launcher)

@@ -13,7 +13,7 @@ from haloperf.cli import output, values
 from haloperf.cli import run as run_command
 from haloperf.errors import InputError, SharedError
 from haloperf.report.export import sweep_files
-from haloperf.report.text import sweep as text
+from haloperf.report.text import sweep as sweep_text
 from haloperf.results import run, sweep
 from haloperf.system import launcher
 
@@ -24,6 +24,8 @@ _log = logging.getLogger(__name__)
 
 
 class _RunParser(argparse.ArgumentParser):
+    """A parser for a case's options of `run`. It raises where argparse would exit, so that the case can be named."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See 'haloperf run --help'.")
 
@@ -40,41 +42,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    """Return 1 if the sweep was interrupted, or no launch worked."""
-    from haloperf.experiments import launching
-    from haloperf.experiments.sweep import plan as planning
-    from haloperf.experiments.sweep import preflight, runner, slurm_script
+    """Run the sweep, or only print or submit it. Return 1 if it was interrupted, or if no launch worked."""
+    from haloperf.experiments.sweep import plan, preflight, runner, slurm_script
 
     if not (options.out or options.dry_run):
         raise SharedError("sweep needs --out DIR. See 'haloperf sweep --help'.")
     if launcher.task_count() > 1:
         raise SharedError("sweep starts the launcher by itself, so run it without mpiexec or srun.")
     toml = documents.read_toml_text(options.file, "Sweep")
-    plan, file = planning.parse(toml, str(options.file))
-    output.warn(preflight.check(plan, _run_settings))
-    stored = sweep.StoredSweep(options.out or Path("DIR"), plan)
+    sweep_plan, file = plan.parse(toml, str(options.file))
+    output.warn(preflight.check(sweep_plan, _run_settings))
+    stored = sweep.StoredSweep(options.out or Path("DIR"), sweep_plan)
     if options.dry_run:
-        print(*(runner.command_of(plan, launch).spelled() for launch in runner.in_order(stored)), sep="\n")
+        for launch in runner.in_order(stored):
+            print(runner.command_of(sweep_plan, launch).spelled())
         return 0
     if options.sbatch or options.submit:
         script = slurm_script.write_script(stored, toml, file.sbatch)
         print(slurm_script.submit(script) if options.submit else script)
         _log.info("once the job has run: haloperf explain %s", shlex.quote(str(stored.folder)))
         return 0
+    return _run_here(stored, options)
+
+
+def _run_here(stored: sweep.StoredSweep, options: argparse.Namespace) -> int:
+    """Work through the launches, write the tables and print the conclusion. Return the exit code."""
+    from haloperf.experiments import launching
+    from haloperf.experiments.sweep import runner
 
     def write_cases() -> None:
         documents.write_whole(stored.folder / "cases.csv", sweep_files.cases_as_csv(stored))
 
-    launching.require_launcher(plan.launcher)
+    launching.require_launcher(stored.plan.launcher)
     with runner.claimed(stored):
         finished = runner.work_through(stored, write_cases)
         write_cases()
-        concluded = explanation.conclude(stored)
-        if concluded.scaling:
-            extrap = sweep_files.scaling_for_extrap(stored, concluded.scaling)
+        conclusion = explanation.conclude(stored)
+        if conclusion.scaling:
+            extrap = sweep_files.scaling_for_extrap(stored, conclusion.scaling)
             documents.write_whole(stored.folder / "extrap.jsonl", extrap)
-    output.show(options, concluded, lambda: text.lines(concluded))
-    return int(not finished or not any(case.step for case in concluded.cases))
+    output.show(options, conclusion, lambda: sweep_text.lines(conclusion))
+    any_worked = any(case.step for case in conclusion.cases)
+    return 0 if finished and any_worked else 1
 
 
 def _run_settings(arguments: Sequence[str]) -> run.Settings:

@@ -1,4 +1,4 @@
-"""What the log of a failed launch says."""
+"""Finding out from its log why a launch failed."""
 
 import re
 from pathlib import Path
@@ -7,9 +7,11 @@ from haloperf import units
 from haloperf.results import sweep
 
 _READ_BYTES = 1_000_000  # From each end.
-_TAIL_LINES, _TAIL_WIDTH = 20, 300
+_TAIL_LINES = 20
+_TAIL_WIDTH = 300
+_LONGEST_MESSAGE = 1000
 # The first match counts, so causes stand before their consequences.
-_KNOWN = {
+_KNOWN_ERRORS = {
     r"cuIpcOpenMemHandle|cudaIpcOpenMemHandle": "A rank could not open its neighbour's GPU buffer by IPC. Slurm's "
     "--gpus-per-task or --gpu-bind may hide the other GPUs: try --gpu-bind=none with a binding wrapper, or IPC off.",
     r"GTL library is not linked": "MPICH_GPU_SUPPORT_ENABLED=1 needs Cray's GPU transport layer. Rebuild mpi4py with "
@@ -25,41 +27,55 @@ _KNOWN = {
     r"DUE TO TIME LIMIT": "Slurm's time limit ended it.",
     r"oom[-_]kill|Out Of Memory": "It ran out of memory.",
 }
-_OWN_ERROR = re.compile(r"haloperf: error: (.*)")
+_HALOPERF_ERROR = re.compile(r"haloperf: error: (.*)")
+_WRONG_HALO = re.compile(r"haloperf: error: .*wrong halo")
 _STUCK = re.compile(r"haloperf: error: rank \d+ is stuck|Timeout \(\d+:\d\d:\d\d")
 
 
 def outcome(log: Path, exit_code: int | None, wall_s: float) -> sweep.Outcome:
-    """Describe a failed launch. No exit code means that it was ended at the timeout."""
+    """Describe a failed launch. If `exit_code` is None, the launch was ended at its timeout."""
     text = read_ends(log)
-    status: sweep.Status = "timeout" if exit_code is None or _STUCK.search(text) else "crashed"
-    if re.search("haloperf: error: .*wrong halo", text):
-        status = "wrong-halo"
     lines = [units.printable(line.rstrip())[:_TAIL_WIDTH] for line in text.splitlines() if line.strip()]
     return sweep.Outcome(
-        status=status,
+        status=_status(text, exit_code),
         exit_code=exit_code,
         wall_s=wall_s,
-        explanation=explanation(text) if exit_code is not None else known(text),
+        explanation=explain_known_error(text) if exit_code is None else explain(text),
         log_tail="\n".join(lines[-_TAIL_LINES:]),
     )
 
 
-def explanation(text: str) -> str | None:
-    """Return the meaning of a known error, or else haloperf's own message."""
-    own = _OWN_ERROR.search(text)
-    crash = "A rank crashed. With --gpu-buffers device, run 'haloperf doctor'." * ("Segmentation fault" in text)
-    return known(text) or (own and units.printable(own[1])[:1000]) or crash or None
+def explain(log_text: str) -> str | None:
+    """Explain a failure by a known error in its log, or else by haloperf's own message."""
+    if meaning := explain_known_error(log_text):
+        return meaning
+    message = _HALOPERF_ERROR.search(log_text)
+    if message and message[1]:
+        return units.printable(message[1])[:_LONGEST_MESSAGE]
+    if "Segmentation fault" in log_text:
+        return "A rank crashed. With --gpu-buffers device, run 'haloperf doctor'."
+    return None
+
+
+def explain_known_error(log_text: str) -> str | None:
+    """Explain an error of MPI, CUDA or Slurm in a log, if it is a known one."""
+    for pattern, meaning in _KNOWN_ERRORS.items():
+        if re.search(pattern, log_text):
+            return meaning
+    return None
 
 
 def read_ends(log: Path) -> str:
-    """Read a log, without the middle of a huge one."""
+    """Read a log. The middle of a huge one is left out."""
     with log.open("rb") as file:
         start = file.read(_READ_BYTES)
         file.seek(max(len(start), log.stat().st_size - _READ_BYTES))
         return (start + file.read(_READ_BYTES)).decode(errors="replace")
 
 
-def known(text: str) -> str | None:
-    """Return the meaning of another program's error."""
-    return next((meaning for pattern, meaning in _KNOWN.items() if re.search(pattern, text)), None)
+def _status(log_text: str, exit_code: int | None) -> sweep.Status:
+    if _WRONG_HALO.search(log_text):
+        return "wrong-halo"
+    if exit_code is None or _STUCK.search(log_text):
+        return "timeout"
+    return "crashed"

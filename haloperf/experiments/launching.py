@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -24,29 +24,41 @@ _GRACE_S = 3.0  # For the launcher to end the ranks on other nodes.
 
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """Arguments, and changes to the environment. None unsets."""
+    """A command's words, and its changes to the environment. A variable whose value is None is unset."""
 
     words: tuple[str, ...]
     env: dict[str, str | None]
 
     def spelled(self) -> str:
-        """Return a line for a shell."""
-        unset = [word for name, value in self.env.items() if value is None for word in ("-u", name)]
-        assigned = [f"{name}={value}" for name, value in self.env.items() if value is not None]
-        return shlex.join([*["env"] * bool(self.env), *unset, *assigned, *self.words])
+        """Spell the command as a line for a shell."""
+        if not self.env:
+            return shlex.join(self.words)
+        unsetting = []
+        assignments = []
+        for name, value in self.env.items():
+            if value is None:
+                unsetting += ["-u", name]
+            else:
+                assignments.append(f"{name}={value}")
+        return shlex.join(["env", *unsetting, *assignments, *self.words])
 
 
 @dataclasses.dataclass(frozen=True)
 class Ending:
-    """`exit_code` is None if the job had to be ended."""
+    """How a job ended. `exit_code` is None if it did not end by itself."""
 
     exit_code: int | None
     wall_s: float
 
 
 def find_launcher(name: str) -> str | None:
-    """Look beside Python first: an MPI wheel's mpiexec is there, and belongs to the library that mpi4py loads."""
-    return shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]))
+    """Return a launcher's path, or None if there is no such program.
+
+    Python's folder is searched before PATH: an MPI wheel's mpiexec is there, and belongs to the library that mpi4py
+    loads.
+    """
+    folders = [str(Path(sys.executable).parent), os.environ.get("PATH", "")]
+    return shutil.which(name, path=os.pathsep.join(folders))
 
 
 def require_launcher(name: str) -> None:
@@ -58,24 +70,28 @@ def require_launcher(name: str) -> None:
 def command(
     launcher: str, setting: sweep.Setting, program: Sequence[str], unrecorded: Mapping[str, str] | None = None
 ) -> Command:
-    """Return the launch of a program on some ranks. `python` is this one, as its environment may not be active."""
+    """Return the command that launches a program with a setting.
+
+    The ranks are told to store the setting's variables, but not the `unrecorded` ones. A program named `python` is
+    this very interpreter, because its environment may not be active.
+    """
     path = find_launcher(launcher) or launcher
-    env = setting.env | ({environment.RECORD: ",".join(setting.env)} if setting.env else {}) | dict(unrecorded or {})
-    program = [sys.executable if program[0] == "python" else program[0], *program[1:]]
-    passing = []
-    if Path(path).name == "srun" and os.environ.get("SLURM_EXPORT_ENV", "ALL") != "ALL":
-        passing = ["--export=ALL"]
-    elif Path(path).with_name("ompi_info").exists() and Path(path).name != "srun":
-        # Open MPI passes other variables only to the ranks on its own node.
-        passing = [word for name, value in env.items() if value is not None for word in ("-x", name)]
-    start = path, "-n", str(setting.ranks), *passing, *setting.launcher_args
-    return Command((*start, *setting.wrapper, *program), env)
+    env = dict(setting.env)
+    if setting.env:
+        env[environment.RECORD] = ",".join(setting.env)
+    env.update(unrecorded or {})
+    executable = sys.executable if program[0] == "python" else program[0]
+    launcher_words = (path, "-n", str(setting.ranks), *_flags_to_pass_on(env, Path(path)), *setting.launcher_args)
+    return Command((*launcher_words, *setting.wrapper, executable, *program[1:]), env)
 
 
 def execute(job: Command, log: Path, must_end: Callable[[float], bool]) -> Ending:
-    """Run until the job ends or `must_end` says so, given the time. None of its processes here is left."""
-    marker = str(log.resolve())
-    env = {name: value for name, value in {**os.environ, **job.env, _MARKER: marker}.items() if value is not None}
+    """Run a job until it ends, or until `must_end` is true of the seconds that have passed.
+
+    Afterwards none of its processes is left on this node.
+    """
+    variables = {**os.environ, **job.env, _MARKER: _marker_of(log)}
+    env = {name: value for name, value in variables.items() if value is not None}
     began = time.monotonic()
     with log.open("wb") as file:
         process = subprocess.Popen(
@@ -95,18 +111,44 @@ def execute(job: Command, log: Path, must_end: Callable[[float], bool]) -> Endin
 
 
 def end_leftovers(logs: Iterable[Path]) -> None:
-    """End the processes of the launches that write to these logs."""
-    markers = {str(log.resolve()) for log in logs}
-
-    def marked() -> list[psutil.Process]:
-        return [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(_MARKER) in markers]
-
+    """End the processes of the launches that write to these logs. Those that do not end when asked are killed."""
+    markers = {_marker_of(log) for log in logs}
+    if not markers:
+        return
     for end in (psutil.Process.terminate, psutil.Process.kill):
         deadline = time.monotonic() + _GRACE_S
-        for process in (left := marked() if markers else []):
+        leftovers = _marked_processes(markers)
+        if not leftovers:
+            return
+        for process in leftovers:
             with contextlib.suppress(psutil.Error):
                 end(process)
-        if not left:
-            return
-        while marked() and time.monotonic() < deadline:
+        while _marked_processes(markers) and time.monotonic() < deadline:
             time.sleep(_POLL_S)
+
+
+def _flags_to_pass_on(env: Mapping[str, str | None], launcher: Path) -> list[str]:
+    """Return the flags that a launcher needs to pass these variables on to every rank."""
+    if launcher.name == "srun":
+        exports_all = os.environ.get("SLURM_EXPORT_ENV", "ALL") == "ALL"
+        return [] if exports_all else ["--export=ALL"]
+    flags = []
+    if launcher.with_name("ompi_info").exists():
+        # Open MPI passes other variables only to the ranks on its own node.
+        for name, value in env.items():
+            if value is not None:
+                flags += ["-x", name]
+    return flags
+
+
+def _marker_of(log: Path) -> str:
+    return str(log.resolve())
+
+
+def _marked_processes(markers: Collection[str]) -> list[psutil.Process]:
+    marked = []
+    for process in psutil.process_iter(["environ"]):
+        variables = process.info["environ"] or {}  # Those of another user's process cannot be read.
+        if variables.get(_MARKER) in markers:
+            marked.append(process)
+    return marked

@@ -17,11 +17,12 @@ ByMode: TypeAlias = dict[run.Mode, reading.StoredRun]
 _SAMPLING = ("mode", "steps", "budget_s", "warmup")
 # Launchers set these anew for each job.
 PER_JOB: Final = ("SLURM_JOB_ID", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "MPICH_INTERFACE_HOSTNAME")
-_PER_ALLOCATION = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_NUM_NODES", "platform", "memory", *_SAMPLING)
+# Runs of the same thing may differ in these.
+_MAY_DIFFER = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_NUM_NODES", "platform", "memory", *_SAMPLING)
 
 
 class Difference(run.Record, frozen=True):
-    """None stands for a variable that is unset, or a library that is absent."""
+    """One fact in which two runs differ. None stands for a variable that is unset, or a library that is absent."""
 
     group: Group
     name: str
@@ -33,65 +34,78 @@ def differences(baseline: run.Run, candidate: run.Run) -> list[Difference]:
     """List the settings, hardware, libraries and variables that are not the same."""
     old, new = _facts(baseline), _facts(candidate)
     if old["settings"]["workload"] != new["settings"]["workload"]:
+        # Workloads are compared by their hashes, which mean little to a reader without the names.
         for facts, description in ((old, baseline), (new, candidate)):
             facts["settings"]["workload"] = f"{description.settings.workload}, hash {facts['settings']['workload']}"
-    return [
-        Difference(group=group, name=name, baseline=old[group].get(name), candidate=new[group].get(name))
-        for group in old
-        for name in old[group] | new[group]
-        if old[group].get(name) != new[group].get(name) and name not in PER_JOB
-    ]
+    unlike = []
+    for group in old:
+        for name in old[group] | new[group]:
+            old_value, new_value = old[group].get(name), new[group].get(name)
+            if old_value != new_value and name not in PER_JOB:
+                unlike.append(Difference(group=group, name=name, baseline=old_value, candidate=new_value))
+    return unlike
 
 
 def by_mode(runs: Sequence[reading.StoredRun]) -> ByMode:
     """Return the run that measured each mode, the fullest mode last. Refuse runs of different things."""
-    found: ByMode = {}
+    run_of_mode: ByMode = {}
     for stored in runs:
-        unlike = differences(runs[0].description, stored.description)
-        spelled = [
-            f"{d.name} ({d.baseline or 'unset'} and {d.candidate or 'unset'})"
-            for d in unlike
-            if d.name not in _PER_ALLOCATION
-        ]
-        if spelled:
-            raise InputError(
-                f"{runs[0].folder} and {stored.folder} do not belong together: they differ in {', '.join(spelled)}. "
-                "Use 'haloperf compare' for runs that differ in more than the mode."
-            )
+        _require_alike(runs[0], stored)
         for mode in stored.description.settings.modes:
-            if mode in found:
+            if mode in run_of_mode:
                 raise InputError(
-                    f"{found[mode].folder} and {stored.folder} both have the mode {mode}. Give one run per mode, "
-                    "or use 'haloperf compare'."
+                    f"{run_of_mode[mode].folder} and {stored.folder} both have the mode {mode}. Give one run per "
+                    "mode, or use 'haloperf compare'."
                 )
-            found[mode] = stored
-    return {mode: found[mode] for mode in run.MODES if mode in found}
+            run_of_mode[mode] = stored
+    return {mode: run_of_mode[mode] for mode in run.MODES if mode in run_of_mode}
 
 
 def lasting_facts(description: run.Run) -> dict[str, str]:
     """Return what the repeats of a launch must share, in whichever allocation they run."""
-    facts = {name: value for group in _facts(description).values() for name, value in group.items()}
-    return {name: value for name, value in facts.items() if name not in (*PER_JOB, *_PER_ALLOCATION)}
+    facts: dict[str, str] = {}
+    for facts_of_group in _facts(description).values():
+        facts |= facts_of_group
+    return {name: value for name, value in facts.items() if name not in (*PER_JOB, *_MAY_DIFFER)}
+
+
+def _require_alike(first: reading.StoredRun, other: reading.StoredRun) -> None:
+    unlike = [
+        f"{difference.name} ({difference.baseline or 'unset'} and {difference.candidate or 'unset'})"
+        for difference in differences(first.description, other.description)
+        if difference.name not in _MAY_DIFFER
+    ]
+    if unlike:
+        raise InputError(
+            f"{first.folder} and {other.folder} do not belong together: they differ in {', '.join(unlike)}. "
+            "Use 'haloperf compare' for runs that differ in more than the mode."
+        )
 
 
 def _facts(description: run.Run) -> dict[Group, dict[str, str]]:
-    given = msgspec.structs.asdict(description.settings)
-    given |= {
-        "inject": ", ".join(description.settings.inject),
-        "ranks": len(description.ranks),
-        # One grid or workload has many spellings and paths, and one path may hold different ones in turn.
-        "grid": f"{description.grid.name} with {description.grid.points['cell']:,} cells",
-        "workload": hashlib.sha256(" ".join(description.workload_toml.split()).encode()).hexdigest()[:8],
-    }
-    if description.recording:
-        given["command"] = shlex.join(description.recording.command)
+    """Return all in which two runs may be compared, as text."""
     placement = {
         "nodes": str(len({rank.host for rank in description.ranks})),
         "gpus": ", ".join(sorted({rank.gpu.name for rank in description.ranks if rank.gpu})),
     }
     return {
-        "settings": {name: str(value) for name, value in given.items() if value not in (None, "")},
+        "settings": _settings_as_text(description),
         "machine": description.machine | placement,
         "libraries": description.libraries,
         "environment": description.environment,
     }
+
+
+def _settings_as_text(description: run.Run) -> dict[str, str]:
+    workload_text = " ".join(description.workload_toml.split())
+    settings = msgspec.structs.asdict(description.settings)
+    settings |= {
+        "inject": ", ".join(description.settings.inject),
+        "ranks": len(description.ranks),
+        # One grid or workload has many spellings and paths, and one path may hold different ones in turn.
+        "grid": f"{description.grid.name} with {description.grid.points['cell']:,} cells",
+        "workload": hashlib.sha256(workload_text.encode()).hexdigest()[:8],
+    }
+    if description.recording:
+        settings["command"] = shlex.join(description.recording.command)
+    return {name: str(value) for name, value in settings.items() if value not in (None, "")}

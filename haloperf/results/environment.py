@@ -7,9 +7,9 @@ from typing import Final, Literal, TypeAlias
 from haloperf.results import run
 
 Family: TypeAlias = Literal["Cray MPICH", "Open MPI", "Intel MPI", "MPICH", "other"]
-# Holds further names to store, separated by commas.
+# This variable holds further names to store, separated by commas.
 RECORD: Final = "HALOPERF_RECORD"
-# What steers the recording of a user's program.
+# These two steer the recording of a user's program.
 MODE: Final = "HALOPERF_MODE"
 OUT: Final = "HALOPERF_OUT"
 
@@ -22,6 +22,7 @@ _RECORDED = re.compile(
 )
 _SECRET = re.compile("KEY|TOKEN|SECRET|(?<!BY)PASS|AUTH|CREDENTIAL|JWT", re.IGNORECASE)
 _IPC = re.compile("GPU_IPC|IPC_GPU|cuda_ipc", re.IGNORECASE)
+# The libraries that read the variables with each prefix.
 _READERS: dict[str, tuple[Family, ...]] = {
     "MPICH_": ("Cray MPICH", "MPICH", "Intel MPI"),
     "MPIR_CVAR_": ("Cray MPICH", "MPICH", "Intel MPI"),
@@ -52,16 +53,16 @@ _EQUIVALENTS: tuple[dict[Family, str], ...] = (
 
 def recorded(environment: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that steer MPI, CUDA and the launch, and those named in HALOPERF_RECORD."""
-    asked = environment.get(RECORD, "").split(",")
+    requested = environment.get(RECORD, "").split(",")
     return {
         name: value.encode(errors="replace").decode()
         for name, value in sorted(environment.items())
-        if (_RECORDED.fullmatch(name) or name in asked) and not looks_secret(name)
+        if (_RECORDED.fullmatch(name) or name in requested) and not looks_secret(name)
     }
 
 
 def differing(seen: Mapping[str, str], first: Mapping[str, str]) -> dict[str, str | None]:
-    """Return the variables in which a rank differs from rank 0. None is unset."""
+    """Return those variables `seen` by a rank that differ from the `first` rank's. One that it lacks is None."""
     return {name: seen.get(name) for name in {**first, **seen} if seen.get(name) != first.get(name)}
 
 
@@ -71,40 +72,61 @@ def looks_secret(name: str) -> bool:
 
 
 def family(version: str) -> Family:
-    """Tell the library from the first line of its version. Cray's says MPICH too."""
-    named: tuple[Family, ...] = ("Cray MPICH", "Open MPI", "Intel MPI")
+    """Recognise an MPI library by the first line of its version."""
     plain = version.upper().replace("(R)", "")
-    return next((name for name in named if name.upper() in plain), "MPICH" if plain.startswith("MPICH") else "other")
+    vendors: tuple[Family, ...] = ("Cray MPICH", "Open MPI", "Intel MPI")
+    for vendor in vendors:  # These come first, because Cray's version says MPICH too.
+        if vendor.upper() in plain:
+            return vendor
+    return "MPICH" if plain.startswith("MPICH") else "other"
 
 
 def belongs_elsewhere(name: str, library: Family) -> bool:
-    """Tell whether a variable's prefix is another library's."""
-    return library != "other" and any(name.startswith(p) and library not in by for p, by in _READERS.items())
+    """Tell whether a variable has the prefix of another library. Nothing is known of the library "other"."""
+    if library == "other":
+        return False
+    return any(name.startswith(prefix) and library not in readers for prefix, readers in _READERS.items())
 
 
 def ignored_text(name: str, version: str) -> str:
-    """Say that a library does not read a variable, and what it reads instead."""
-    rows = (row for row in _EQUIVALENTS if any(text.split()[0] == name for text in row.values()))
-    equivalent = next(rows, {}).get(family(version), name)
-    hint = f"; its equivalent is {equivalent}" * (equivalent.split()[0] != name)
-    return f"{version.partition(',')[0]} ignores {name}{hint}"
+    """Say that the library of this version does not read a variable, and what it reads instead."""
+    text = f"{version.partition(',')[0]} ignores {name}"
+    equivalent = _equivalent(name, family(version))
+    if equivalent and _variable_in(equivalent) != name:
+        text += f"; its equivalent is {equivalent}"
+    return text
 
 
 def steers_ipc(name: str, value: str | None) -> bool:
     """Tell whether a setting is about direct copies between GPUs."""
-    return bool(_IPC.search(name) or (name == "UCX_TLS" and re.fullmatch(r"\^cuda_ipc", value or "")))
+    return bool(_IPC.search(name)) or (name == "UCX_TLS" and value == "^cuda_ipc")
 
 
 def obstacle(name: str, value: str | None, settings: run.Settings, ranks: int) -> str | None:
-    """Say why a variable cannot act on a run, whichever library is loaded."""
-    if name.startswith("HWMALLOC_") and not {*run.GHEX_TRANSPORTS, "all", run.OWN} & set(settings.transports[:1]):
+    """Say why a variable cannot act on a run, whichever library is loaded. Return None if it can."""
+    may_use_ghex = settings.transports[0] in (*run.GHEX_TRANSPORTS, "all", run.OWN)
+    if name.startswith("HWMALLOC_") and not may_use_ghex:
         return f"{name} cannot act without --transport ghex"
     if not steers_ipc(name, value):
         return None
-    reasons = {
-        "without a GPU": settings.device not in ("cuda", "auto"),
-        "on staged buffers (it needs --gpu-buffers device)": settings.gpu_buffers == "staged",
-        "where no halo is sent": ranks == 1 or "real" not in settings.modes,
-    }
-    applying = [reason for reason, applies in reasons.items() if applies]
-    return f"{name} cannot act {' or '.join(applying)}" if applying else None
+    reasons = []
+    if settings.device not in ("cuda", "auto"):
+        reasons.append("without a GPU")
+    if settings.gpu_buffers == "staged":
+        reasons.append("on staged buffers (it needs --gpu-buffers device)")
+    if ranks == 1 or "real" not in settings.modes:
+        reasons.append("where no halo is sent")
+    return f"{name} cannot act {' or '.join(reasons)}" if reasons else None
+
+
+def _equivalent(name: str, library: Family) -> str | None:
+    """Return how a library spells the setting that a variable stands for, if that is known."""
+    for spellings in _EQUIVALENTS:
+        if name in map(_variable_in, spellings.values()):
+            return spellings.get(library)
+    return None
+
+
+def _variable_in(spelling: str) -> str:
+    """Return the name of the variable in an entry of _EQUIVALENTS, without the remark that may follow it."""
+    return spelling.split()[0]

@@ -21,7 +21,7 @@ _Stored = TypeVar("_Stored")
 
 
 class Setting(run.Record, frozen=True):
-    """Part or all of a launch. A variable's None means unset."""
+    """How to start a launch, or the part of that which one level adds. A variable whose value is None is unset."""
 
     ranks: int | None = None
     launcher_args: tuple[str, ...] = ()
@@ -31,31 +31,38 @@ class Setting(run.Record, frozen=True):
 
 
 class Level(run.Record, frozen=True):
-    """One choice for a factor. `values` spells it for each key that the factor varies."""
+    """One choice for a factor. `values` spells the choice for each key that the factor varies."""
 
     values: dict[str, str]
     setting: Setting
 
     @property
     def label(self) -> str:
-        """Spell the choice."""
+        """Spell the choice without its keys."""
         return ", ".join(self.values.values())
 
 
 class Factor(run.Record, frozen=True):
-    """A key under `vary`, or several that change together. `tuning` says that it changes how, not what is run."""
+    """A key under `vary`, or several that change together.
+
+    A `tuning` factor, such as the transport, changes how a case is run. The others, such as the grid, change what is
+    run.
+    """
 
     levels: Annotated[tuple[Level, ...], msgspec.Meta(min_length=1)]
     tuning: bool
 
     @property
     def name(self) -> str:
-        """Name its keys."""
+        """Name the factor by its keys."""
         return ", ".join(self.levels[0].values)
 
 
 class Case(run.Record, frozen=True):
-    """`id` is a hash of all that is launched, and `levels` has an index for each factor."""
+    """One combination of levels.
+
+    `id` is a hash of all that is launched, and `levels` has the index of the chosen level for each factor.
+    """
 
     id: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]+\Z")]
     levels: tuple[run.Count, ...]
@@ -63,7 +70,7 @@ class Case(run.Record, frozen=True):
 
 
 class SweepPlan(run.Record, frozen=True):
-    """A sweep file, multiplied out."""
+    """A sweep file, multiplied out into its cases."""
 
     format: int
     launcher: str
@@ -76,17 +83,23 @@ class SweepPlan(run.Record, frozen=True):
 
     def __post_init__(self) -> None:
         for case in self.cases:
-            self.chosen(case)
+            self.chosen(case)  # This refuses a case whose levels do not exist.
 
     def chosen(self, case: Case) -> list[Level]:
         """Return a case's level of each factor."""
-        if any(index >= len(factor.levels) for factor, index in zip(self.factors, case.levels, strict=True)):
-            raise ValueError(f"case {case.id} has a level that does not exist")
-        return [factor.levels[index] for factor, index in zip(self.factors, case.levels, strict=True)]
+        levels = []
+        for factor, index in zip(self.factors, case.levels, strict=True):
+            if index >= len(factor.levels):
+                raise ValueError(f"case {case.id} has a level that does not exist")
+            levels.append(factor.levels[index])
+        return levels
 
     def values(self, case: Case) -> dict[str, str]:
-        """Spell a case by the keys that vary."""
-        return {key: value for level in self.chosen(case) for key, value in level.values.items()}
+        """Return a case's value of each key that varies."""
+        values: dict[str, str] = {}
+        for level in self.chosen(case):
+            values |= level.values
+        return values
 
 
 class Outcome(run.Record, frozen=True):
@@ -108,7 +121,7 @@ class Launch:
     folder: Path
 
     def outcome(self) -> Outcome | None:
-        """Return None until it has ended."""
+        """Return how the launch ended, or None if it has not."""
         path = self.folder / OUTCOME_FILE
         return _decode(path, Outcome) if path.exists() else None
 
@@ -125,12 +138,17 @@ class StoredSweep:
         return Launch(case, repeat, self.folder / LAUNCHES / f"{case.id}-{repeat}")
 
     def launches(self) -> list[Launch]:
-        """List all that are planned."""
-        return [self.launch(case, n + 1) for case in self.plan.cases for n in range(self.plan.repeats)]
+        """List all launches that are planned, case by case."""
+        repeats = range(1, self.plan.repeats + 1)
+        return [self.launch(case, repeat) for case in self.plan.cases for repeat in repeats]
 
     def ended(self) -> list[tuple[Launch, Outcome]]:
-        """List those that have ended."""
-        return [(launch, outcome) for launch in self.launches() if (outcome := launch.outcome())]
+        """List the launches that have ended, each with its outcome."""
+        ended = []
+        for launch in self.launches():
+            if outcome := launch.outcome():
+                ended.append((launch, outcome))
+        return ended
 
 
 class _Version(msgspec.Struct):
@@ -145,7 +163,8 @@ def is_sweep(path: Path) -> bool:
 def open_sweep(folder: Path) -> StoredSweep:
     """Open a sweep, finished or not."""
     file = folder / PLAN_FILE
-    if (version := _decode(file, _Version).format) != FORMAT_VERSION:
+    version = _decode(file, _Version).format
+    if version != FORMAT_VERSION:
         raise InputError(f"{file} has format {version}, and this haloperf reads {FORMAT_VERSION}. Upgrade haloperf.")
     return StoredSweep(folder, _decode(file, SweepPlan))
 

@@ -1,5 +1,7 @@
 """Sweep files, the order of launches, and conclusions from constructed runs."""
 
+import logging
+
 import numpy as np
 import pytest
 
@@ -7,16 +9,14 @@ from haloperf import documents
 from haloperf.attribution.sweeps import explanation
 from haloperf.errors import InputError
 from haloperf.experiments import failures
-from haloperf.experiments.sweep import plan as planning
-from haloperf.experiments.sweep import runner
+from haloperf.experiments.sweep import plan, runner
 from haloperf.report.text import sweep as text
-from haloperf.results import environment as variables
-from haloperf.results import sweep
+from haloperf.results import environment, sweep
 from tests.support import constructed
 
 
 def planned(folder, toml):
-    return sweep.StoredSweep(folder, planning.parse(toml, "s.toml")[0])
+    return sweep.StoredSweep(folder, plan.parse(toml, "s.toml")[0])
 
 
 def concluded(folder, toml, flight_us, **settings):
@@ -54,6 +54,8 @@ def test_cases_are_the_product_and_false_unsets(tmp_path):
         ('vary.MPICH_X = ["1"]', r"\[vary.env\]"),
         ('env.MY_TOKEN = "x"', "secret"),
         ('together = ["ranks", "grid"]\nvary.ranks = [1, 4]\nvary.grid = ["R2B4"]', "equally many"),
+        ('together = ["ranks", ""]\nvary.ranks = [1, 4]', "together names ''"),
+        ('together = [["ranks"], ["ranks"]]\nvary.ranks = [1, 4]', "together names 'ranks' twice"),
         ("".join(f"vary.env.V{n} = [0, 1]\n" for n in range(40)), "limit is 1,000"),
     ],
 )
@@ -62,21 +64,45 @@ def test_a_bad_file_is_refused_by_its_cause(tmp_path, toml, phrase):
         planned(tmp_path, toml)
 
 
+def launched_on_a_fake_clock(stored, monkeypatch, status_of=lambda launch: "ok"):
+    """Work through a sweep whose launches take 10 s each, and return those that ran."""
+    launched = []
+
+    def fake_launch(sweep_plan, launch, must_stop):
+        launched.append(launch)
+        launch.folder.mkdir(parents=True)
+        return sweep.Outcome(status=status_of(launch), exit_code=0, wall_s=10)
+
+    monkeypatch.setattr(runner, "_launch", fake_launch)
+    monkeypatch.setattr(runner.time, "monotonic", lambda: 10 * len(launched))
+    runner.work_through(stored, lambda: None)
+    return launched
+
+
 def test_a_budget_goes_to_one_repeat_of_every_case_first(tmp_path, monkeypatch):
     stored = planned(tmp_path, "budget_s = 75\nvary.env.A = [1, 2, 3, 4, 5]")
-    now, launched = [0.0], []
+    launched = launched_on_a_fake_clock(stored, monkeypatch)
+    assert [launch.repeat for launch in launched] == [1] * 5 + [2] * 2
+    assert [launch.case for launch in launched[:5]] != list(stored.plan.cases)
 
-    def launch(plan, one, stopping):
-        now[0] += 10
-        launched.append(one)
-        one.folder.mkdir(parents=True)
-        return sweep.Outcome(status="ok", exit_code=0, wall_s=10)
 
-    monkeypatch.setattr(runner, "_launch", launch)
-    monkeypatch.setattr(runner.time, "monotonic", lambda: now[0])
-    runner.work_through(stored, lambda: None)
-    assert [one.repeat for one in launched] == [1] * 5 + [2] * 2
-    assert [one.case for one in launched[:5]] != list(stored.plan.cases)
+def test_a_case_that_timed_out_is_not_repeated_even_after_resuming(tmp_path, monkeypatch, caplog):
+    def status_of(launch):
+        return "timeout" if launch.case.setting.env["A"] == "1" else "ok"
+
+    logger = logging.getLogger("test")
+    monkeypatch.setattr(runner, "_log", logger)
+    caplog.set_level(logging.INFO, logger.name)
+    for repeats in (2, 3):
+        stored = planned(tmp_path, f"repeats = {repeats}\nvary.env.A = [1, 2]")
+        launched_on_a_fake_clock(stored, monkeypatch, status_of)
+    assert caplog.messages == [
+        "[1/3] A=1: timeout in 10.0 s, about 20 s left",
+        "[2/3] A=2: ok in 10.0 s, about 10 s left",
+        "[3/3] A=2: ok in 10.0 s",
+        "resuming after 3 of 6 launches",
+        "[4/4] A=2: ok in 10.0 s",
+    ]
 
 
 def test_an_effect_is_found_with_its_cause_and_a_dummy_has_none(tmp_path):
@@ -128,5 +154,5 @@ def test_known_errors_are_explained_even_in_a_long_log(tmp_path, line, meaning):
 
 
 def test_no_secret_is_stored_even_on_request():
-    environment = dict.fromkeys(["UCX_TLS", "FI_AUTH_KEY", "SLURM_JWT", "HOME", "MINE", "MY_TOKEN"], "x")
-    assert list(variables.recorded(environment | {variables.RECORD: "MINE,MY_TOKEN"})) == ["MINE", "UCX_TLS"]
+    variables = dict.fromkeys(["UCX_TLS", "FI_AUTH_KEY", "SLURM_JWT", "HOME", "MINE", "MY_TOKEN"], "x")
+    assert list(environment.recorded(variables | {environment.RECORD: "MINE,MY_TOKEN"})) == ["MINE", "UCX_TLS"]

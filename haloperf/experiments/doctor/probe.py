@@ -1,4 +1,4 @@
-"""What only a launch can show. `doctor` runs this on its own ranks, or as a module in a throw-away launch."""
+"""The checks that need ranks. `doctor` runs them on its own ranks, or as a module in a throw-away launch."""
 
 import os
 import sys
@@ -16,9 +16,10 @@ from haloperf.system import gpu_aware, job, launcher, machine
 _VALUES: Final = 2**18  # Above every library's threshold for IPC.
 
 
-def survey(ranks: job.Job) -> list[verdicts.Seat]:
+def gather_seats(ranks: job.Job) -> list[verdicts.Seat]:
     """Return what every rank sees, on every rank. Collective."""
-    choice, trouble = selection.Choice("emulated"), None
+    choice = selection.Choice("emulated")
+    trouble = None
     try:
         choice = selection.choose("auto", ranks.node.rank)
     except InputError as error:
@@ -37,15 +38,22 @@ def survey(ranks: job.Job) -> list[verdicts.Seat]:
 
 
 def gpu_messages_arrive(ranks: job.Job) -> bool:
-    """Send GPU buffers round a ring. A library that cannot may crash. Collective."""
+    """Send GPU buffers round a ring, and tell whether all arrived intact. Collective.
+
+    A library that cannot send them may crash.
+    """
     import cupy
 
     comm = ranks.comm
-    sent, received, before = cupy.zeros(_VALUES), cupy.zeros(_VALUES), (comm.rank - 1) % comm.size
+    next_rank = (comm.rank + 1) % comm.size
+    previous_rank = (comm.rank - 1) % comm.size
+    sent = cupy.zeros(_VALUES)
+    received = cupy.zeros(_VALUES)
     sent.fill(comm.rank + 1)
     cupy.cuda.runtime.deviceSynchronize()
-    comm.Sendrecv(sent, (comm.rank + 1) % comm.size, recvbuf=received, source=before)
-    return cast(bool, comm.allreduce(bool((received.get() == before + 1).all()), MPI.LAND))
+    comm.Sendrecv(sent, next_rank, recvbuf=received, source=previous_rank)
+    is_intact = bool((received.get() == previous_rank + 1).all())
+    return cast(bool, comm.allreduce(is_intact, MPI.LAND))
 
 
 def _main() -> None:
@@ -56,14 +64,15 @@ def _main() -> None:
         sys.exit(f"haloperf: error: {error}")
     ranks = job.Job(MPI.COMM_WORLD)
 
-    def say(tag: str, value: object) -> None:
+    def print_on_root(tag: str, value: object) -> None:
         if ranks.is_root:
             print(f"{tag}{msgspec.json.encode(value).decode()}", flush=True)
 
     with ranks.aborting():
-        say(verdicts.SEATS_TAG, seats := survey(ranks))
+        seats = gather_seats(ranks)
+        print_on_root(verdicts.SEATS_TAG, seats)
         if verdicts.can_try_gpu_messages(seats):
-            say(verdicts.ARRIVED_TAG, gpu_messages_arrive(ranks))
+            print_on_root(verdicts.ARRIVED_TAG, gpu_messages_arrive(ranks))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What can be found wrong with a sweep before it spends an allocation."""
+"""Finding what is wrong with a sweep before it spends an allocation."""
 
 import functools
 import shutil
@@ -21,48 +21,75 @@ ParseRun: TypeAlias = Callable[[Sequence[str]], run.Settings]
 def check(plan: sweep.SweepPlan, parse: ParseRun) -> list[run.Caveat]:
     """Refuse a case that `run` would refuse by its options alone, and warn of variables that cannot act."""
     if plan.command:
-        _require_command(plan)
-        return list(_ignored(plan))
-    workload = functools.cache(lambda name: loading.parse(loading.read_text(name), name))
-    found = []
+        _require_program(plan)
+        _require_known_modes(plan)
+        return list(_ignored_variables(plan))
+    settings_by_case = _checked_settings(plan, parse)
+    return [*_idle_variables(plan, settings_by_case), *_ignored_variables(plan)]
+
+
+def _checked_settings(plan: sweep.SweepPlan, parse: ParseRun) -> list[run.Settings]:
+    """Return each case's settings of `run`. An error names its case."""
+    load_workload = functools.cache(lambda name: loading.parse(loading.read_text(name), name))
+    settings_by_case = []
     for case in plan.cases:
         try:
             settings = parse(case.setting.args)
             faults.parse(settings.inject).require_ranks(case.setting.ranks or 1)
-            per_rank.make_step(workload(settings.workload), settings.profile or None, None, settings.levels)
-            if not (generated.parse_name(settings.grid) or Path(settings.grid).is_file()):
-                raise InputError(f"--grid {settings.grid!r} is neither a name such as R2B5 nor an existing file.")
+            per_rank.make_step(load_workload(settings.workload), settings.profile or None, None, settings.levels)
+            _require_grid(settings.grid)
         except InputError as error:
-            spelled = ", ".join(f"{key} = {value}" for key, value in plan.values(case).items())
-            raise InputError(f"The sweep's case{f' {spelled}' * bool(spelled)}: {error}") from error
-        found.append(settings)
-    return [*_idle(plan, found), *_ignored(plan)]
+            values = ", ".join(f"{key} = {value}" for key, value in plan.values(case).items())
+            subject = f"The sweep's case {values}" if values else "The sweep's case"
+            raise InputError(f"{subject}: {error}") from error
+        settings_by_case.append(settings)
+    return settings_by_case
 
 
-def _require_command(plan: sweep.SweepPlan) -> None:
-    if plan.command[0] != "python" and not shutil.which(plan.command[0]) and not plan.cases[0].setting.wrapper:
-        raise InputError(
-            f"The sweep's command {plan.command[0]!r} is not a program on PATH. Try: python {plan.command[0]}"
-        )
-    for mode in {case.setting.env.get(environment.MODE) for case in plan.cases} - {None, "all", *run.MODES}:
-        raise InputError(f"The sweep's mode must be one of {', '.join(run.MODES)} and all, and got {mode!r}.")
+def _require_grid(grid: str) -> None:
+    if not (generated.parse_name(grid) or Path(grid).is_file()):
+        raise InputError(f"--grid {grid!r} is neither a name such as R2B5 nor an existing file.")
 
 
-def _idle(plan: sweep.SweepPlan, all_settings: Sequence[run.Settings]) -> Iterator[run.Caveat]:
-    messages: dict[str, None] = {}
-    for case, settings in zip(plan.cases, all_settings, strict=True):
-        unsure = settings.device == "auto" and not selection.has_gpu_files()
-        here = msgspec.structs.replace(settings, device="emulated") if unsure else settings
-        for level in plan.chosen(case):
-            for name, value in level.setting.env.items():
-                if obstacle := environment.obstacle(name, value, here, case.setting.ranks or 1):
-                    guess = " This machine has no GPU; the ranks' may." * (unsure and "GPU" in obstacle)
-                    messages[f"{obstacle}, so such cases can show nothing about it.{guess}"] = None
-    return (run.Caveat(kind="idle-setting", message=message) for message in messages)
+def _require_program(plan: sweep.SweepPlan) -> None:
+    program = plan.command[0]
+    is_wrapped = bool(plan.cases[0].setting.wrapper)  # A wrapper may have a PATH of its own.
+    if program != "python" and not shutil.which(program) and not is_wrapped:
+        raise InputError(f"The sweep's command {program!r} is not a program on PATH. Try: python {program}")
 
 
-def _ignored(plan: sweep.SweepPlan) -> Iterator[run.Caveat]:
-    if not (names := dict.fromkeys(name for case in plan.cases for name in case.setting.env)):
+def _require_known_modes(plan: sweep.SweepPlan) -> None:
+    for case in plan.cases:
+        mode = case.setting.env.get(environment.MODE)
+        if mode not in (None, "all", *run.MODES):
+            raise InputError(f"The sweep's mode must be one of {', '.join(run.MODES)} and all, and got {mode!r}.")
+
+
+def _idle_variables(plan: sweep.SweepPlan, settings_by_case: Sequence[run.Settings]) -> list[run.Caveat]:
+    """Warn once of each reason why a variable that varies cannot act with a case's settings."""
+    messages: list[str] = []
+    for case, settings in zip(plan.cases, settings_by_case, strict=True):
+        messages += _idle_messages(plan, case, settings)
+    return [run.Caveat(kind="idle-setting", message=message) for message in dict.fromkeys(messages)]
+
+
+def _idle_messages(plan: sweep.SweepPlan, case: sweep.Case, settings: run.Settings) -> Iterator[str]:
+    assumes_no_gpu = settings.device == "auto" and not selection.has_gpu_files()
+    if assumes_no_gpu:
+        settings = msgspec.structs.replace(settings, device="emulated")
+    for level in plan.chosen(case):
+        for name, value in level.setting.env.items():
+            if obstacle := environment.obstacle(name, value, settings, case.setting.ranks or 1):
+                message = f"{obstacle}, so such cases can show nothing about it."
+                if assumes_no_gpu and "GPU" in obstacle:
+                    message += " This machine has no GPU; the ranks' may."
+                yield message
+
+
+def _ignored_variables(plan: sweep.SweepPlan) -> Iterator[run.Caveat]:
+    """Warn of the variables that this machine's MPI library does not read."""
+    names = dict.fromkeys(name for case in plan.cases for name in case.setting.env)
+    if not names:
         return
     try:
         launcher.load_mpi(None)

@@ -9,7 +9,7 @@ import shutil
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -23,20 +23,26 @@ _log = logging.getLogger(__name__)
 
 
 def in_order(stored: sweep.StoredSweep) -> list[sweep.Launch]:
-    """List one repeat of every case, then the next, each round in another order, so that drift is no effect."""
+    """List the launches in the order in which they run: one repeat of every case, then the next.
+
+    Each round is shuffled anew, so that a drift of the machine does not look like an effect.
+    """
     cases = stored.plan.cases
-    rounds = range(1, stored.plan.repeats + 1)
-    return [stored.launch(case, n) for n in rounds for case in random.Random(n).sample(cases, len(cases))]
+    launches = []
+    for repeat in range(1, stored.plan.repeats + 1):
+        shuffled = random.Random(repeat).sample(cases, len(cases))
+        launches += [stored.launch(case, repeat) for case in shuffled]
+    return launches
 
 
 def command_of(plan: sweep.SweepPlan, launch: sweep.Launch) -> launching.Command:
-    """Return what starts a launch."""
+    """Return the command that starts a launch: the user's program if the plan has one, and else the replay."""
     setting = launch.case.setting
-    if not plan.command:
-        replay = sys.executable, "-m", "haloperf", "run", *setting.args, f"--out={launch.folder}"
-        return launching.command(plan.launcher, setting, replay)
-    out = {environment.OUT: str(launch.folder.absolute())}
-    return launching.command(plan.launcher, setting, (*plan.command, *setting.args), out)
+    if plan.command:
+        out_variable = {environment.OUT: str(launch.folder.absolute())}
+        return launching.command(plan.launcher, setting, (*plan.command, *setting.args), out_variable)
+    replay = (sys.executable, "-m", "haloperf", "run", *setting.args, f"--out={launch.folder}")
+    return launching.command(plan.launcher, setting, replay)
 
 
 def prepare(stored: sweep.StoredSweep) -> None:
@@ -49,7 +55,8 @@ def prepare(stored: sweep.StoredSweep) -> None:
     except OSError as error:
         raise InputError(f"The output folder {stored.folder} cannot be written: {error.strerror}.") from error
     planned = {launch.folder for launch in stored.launches()}
-    if foreign := [path.parent for path in launches.glob(f"*/{sweep.OUTCOME_FILE}") if path.parent not in planned]:
+    ended = [path.parent for path in launches.glob(f"*/{sweep.OUTCOME_FILE}")]
+    if foreign := [folder for folder in ended if folder not in planned]:
         raise InputError(
             f"{stored.folder} holds another sweep: {units.counted(len(foreign), 'result')}, such as {foreign[0].name}, "
             "would be lost from its tables. Choose another --out; a sweep can only gain values and repeats."
@@ -72,58 +79,92 @@ def claimed(stored: sweep.StoredSweep) -> Iterator[None]:
 
 
 def work_through(stored: sweep.StoredSweep, after_each: Callable[[], None]) -> bool:
-    """Launch what is missing, within the budget. Return False if a signal stopped that."""
-    plan, deadline = stored.plan, time.monotonic() + (stored.plan.budget_s or math.inf)
+    """Run the launches that are missing, as far as the budget allows. Return False if a signal stopped that."""
+    plan = stored.plan
+    deadline = time.monotonic() + (plan.budget_s or math.inf)
     _recover(stored)
-    ended = stored.ended()
-    if ended:
-        _log.info("resuming after %d of %d launches", len(ended), len(stored.launches()))
-    done = {launch.folder for launch, _ in ended}
-    hung = {launch.case.id for launch, outcome in ended if outcome.status == "timeout"}
-    took_s = {launch.case.id: outcome.wall_s for launch, outcome in ended if outcome.wall_s}
-    waiting = [launch for launch in in_order(stored) if launch.folder not in done]
-    with signals.deferred() as received:
-        while (waiting := [launch for launch in waiting if launch.case.id not in hung]) and not received:
-            launch = waiting.pop(0)
-            if time.monotonic() + took_s.get(launch.case.id, 0) >= deadline:
-                continue
-            outcome = _launch(plan, launch, lambda: bool(received) or time.monotonic() >= deadline)
+    progress = _Progress(stored)
+    if progress.ended_count:
+        _log.info("resuming after %d of %d launches", progress.ended_count, len(stored.launches()))
+    with signals.deferred() as signals_received:
+
+        def must_stop() -> bool:
+            return bool(signals_received) or time.monotonic() >= deadline
+
+        while progress.waiting and not signals_received:
+            launch = progress.waiting.pop(0)
+            if time.monotonic() + progress.last_wall_s.get(launch.case.id, 0) >= deadline:
+                continue  # A shorter case may still fit.
+            outcome = _launch(plan, launch, must_stop)
             if outcome is None:
                 break
-            documents.write_whole(launch.folder / sweep.OUTCOME_FILE, documents.as_json(outcome))
+            _store_outcome(launch, outcome)
             after_each()
-            done.add(launch.folder)
-            hung |= {launch.case.id} if outcome.status == "timeout" else set()
-            took_s[launch.case.id] = outcome.wall_s or 0
-            left = [took_s.get(other.case.id) for other in waiting if other.case.id not in hung]
-            _report(plan, launch, outcome, len(done), left, statistics.median(took_s.values()), deadline)
-        return not received
+            progress.note(launch, outcome)
+            _log.info("%s", _progress_line(plan, launch, outcome, progress, deadline))
+        return not signals_received
 
 
-def _launch(plan: sweep.SweepPlan, launch: sweep.Launch, stopping: Callable[[], bool]) -> sweep.Outcome | None:
-    """Return None if the sweep itself had to stop, which says nothing about the case."""
+class _Progress:
+    """Which launches of a sweep are still waiting, and how long each case's last launch took."""
+
+    def __init__(self, stored: sweep.StoredSweep) -> None:
+        ended = stored.ended()
+        ended_folders = {launch.folder for launch, _ in ended}
+        self.waiting = [launch for launch in in_order(stored) if launch.folder not in ended_folders]
+        self.ended_count = 0
+        self.last_wall_s: dict[str, float] = {}
+        for launch, outcome in ended:
+            self.note(launch, outcome)
+
+    def note(self, launch: sweep.Launch, outcome: sweep.Outcome) -> None:
+        """Count a launch that has ended. A case that timed out is not repeated."""
+        self.ended_count += 1
+        if outcome.wall_s is not None:
+            self.last_wall_s[launch.case.id] = outcome.wall_s
+        if outcome.status == "timeout":
+            self.waiting = [other for other in self.waiting if other.case.id != launch.case.id]
+
+    def remaining_s(self) -> float:
+        """Estimate how long the waiting launches take. A case that has not run yet counts as the median case."""
+        usual_s = statistics.median(self.last_wall_s.values())
+        return sum(self.last_wall_s.get(launch.case.id, usual_s) for launch in self.waiting)
+
+
+def _launch(plan: sweep.SweepPlan, launch: sweep.Launch, must_stop: Callable[[], bool]) -> sweep.Outcome | None:
+    """Run one launch and return its outcome.
+
+    Return None if the sweep itself had to stop, which says nothing about the case.
+    """
+
+    def must_end(elapsed_s: float) -> bool:
+        return elapsed_s >= plan.timeout_s or must_stop()
+
     shutil.rmtree(launch.folder, ignore_errors=True)
     launch.folder.mkdir()
     log = launch.folder / sweep.LOG_FILE
-    ending = launching.execute(command_of(plan, launch), log, lambda so_far_s: so_far_s >= plan.timeout_s or stopping())
+    ending = launching.execute(command_of(plan, launch), log, must_end)
     if ending.exit_code == 0 and _has_whole_run(launch.folder):
         return sweep.Outcome(status="ok", exit_code=0, wall_s=ending.wall_s)
-    if stopping() and ending.wall_s < plan.timeout_s:
+    if must_stop() and ending.wall_s < plan.timeout_s:
         return None
-    failed = failures.outcome(log, ending.exit_code, ending.wall_s)
+    failure = failures.outcome(log, ending.exit_code, ending.wall_s)
     if plan.command and ending.exit_code == 0:
-        return msgspec.structs.replace(failed, explanation="The program stored no run. It must call haloperf.store.")
-    return failed
+        return msgspec.structs.replace(failure, explanation="The program stored no run. It must call haloperf.store.")
+    return failure
 
 
 def _recover(stored: sweep.StoredSweep) -> None:
-    """A killed sweep leaves its launch running. End it, and keep its run if it got that far."""
+    """End a launch that a killed sweep left running, and keep its run if it got that far."""
     cut_off = [launch for launch in stored.launches() if launch.folder.exists() and not launch.outcome()]
     launching.end_leftovers(launch.folder / sweep.LOG_FILE for launch in cut_off)
     for launch in cut_off:
         if _has_whole_run(launch.folder):
-            outcome = sweep.Outcome(status="ok", exit_code=None, wall_s=None)
-            documents.write_whole(launch.folder / sweep.OUTCOME_FILE, documents.as_json(outcome))
+            _store_outcome(launch, sweep.Outcome(status="ok", exit_code=None, wall_s=None))
+
+
+def _store_outcome(launch: sweep.Launch, outcome: sweep.Outcome) -> None:
+    documents.write_whole(launch.folder / sweep.OUTCOME_FILE, documents.as_json(outcome))
 
 
 def _has_whole_run(folder: Path) -> bool:
@@ -133,17 +174,13 @@ def _has_whole_run(folder: Path) -> bool:
         return False
 
 
-def _report(
-    plan: sweep.SweepPlan,
-    launch: sweep.Launch,
-    outcome: sweep.Outcome,
-    done: int,
-    left: Sequence[float | None],
-    usual_s: float,
-    deadline: float,
-) -> None:
-    left_s = max(0, min(sum(s or usual_s for s in left), deadline - time.monotonic()))
-    spelled = " ".join(f"{key}={value}" for key, value in plan.values(launch.case).items())
-    rest = f", about {left_s:.0f} s left" if left_s < 120 else f", about {left_s / 60:.0f} min left"
-    text = f"[{done}/{done + len(left)}] {spelled}: {outcome.status} in {outcome.wall_s:.1f} s{rest * bool(left)}"
-    _log.info("%s", units.printable(text))
+def _progress_line(
+    plan: sweep.SweepPlan, launch: sweep.Launch, outcome: sweep.Outcome, progress: _Progress, deadline: float
+) -> str:
+    total = progress.ended_count + len(progress.waiting)
+    values = " ".join(f"{key}={value}" for key, value in plan.values(launch.case).items())
+    line = f"[{progress.ended_count}/{total}] {values}: {outcome.status} in {outcome.wall_s:.1f} s"
+    if progress.waiting:
+        left_s = max(0, min(progress.remaining_s(), deadline - time.monotonic()))
+        line += f", about {left_s:.0f} s left" if left_s < 120 else f", about {left_s / 60:.0f} min left"
+    return units.printable(line)
