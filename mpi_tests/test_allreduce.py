@@ -16,16 +16,27 @@ IN_FLIGHT = WORKLOAD.replace(
     '{ allreduce = "norm" }, { exchange = "X" }', '{ start = "X" }, { allreduce = "norm" }, { finish = "X" }'
 )
 SYNC, SUM = 1, 2  # The numbers of the first allreduce's events.
-STORE_ONLY = "from haloperf.cli import run\nrun._print = lambda stored: None\n"
+SOLVER = launching.ROOT / "analysis/solver.toml"
+# Each rank notes what its first check of each allreduce received.
+NOTE_SUMS = """import mpi4py
+mpi4py.rc.thread_level = "funneled"
+from haloperf.replay.allreduce import Allreduce
+check = Allreduce.wrong_sum
+def check_and_note(self, step):
+    problem = check(self, step)
+    if step == 0:
+        self._receive.tofile(f"{self.name}-{self._comm.rank}.bin")
+    return problem
+Allreduce.wrong_sum = check_and_note"""
 
 
 @pytest.fixture
 def launch(tmp_path):
-    def launch_job(*options, text=WORKLOAD, ranks=2, patch=""):
+    def launch_job(*options, text=WORKLOAD, ranks=2, patch=None):
         (tmp_path / "workload.toml").write_text(text)
         small = "--grid", "R2B1", "--levels", 4, "--steps", 4, "--warmup", 1, "--device", "emulated"
         files = "--workload", tmp_path / "workload.toml", "--out", tmp_path / "run"
-        return launching.haloperf(*small, *files, *options, ranks=ranks, standin=True, patch=STORE_ONLY + patch)
+        return launching.haloperf(*small, *files, *options, ranks=ranks, standin=True, patch=patch)
 
     return launch_job
 
@@ -42,6 +53,32 @@ def run(launch, tmp_path):
 
 def host_s(stored, mode, rank, event):
     return np.median(np.concatenate([chunk.host_s[rank, :, event] for chunk in stored.chunks(mode)]))
+
+
+def test_the_example_solver_replays_on_two_ranks(tmp_path):
+    options = "--workload", SOLVER, *launching.SMALL, "--device", "cpu"
+    launching.stored_run(tmp_path / "run", *options, ranks=2, cwd=tmp_path, patch=NOTE_SUMS)
+
+    # Rank r contributes (r + 1) * (1, 2, ...), and every rank gets the sum.
+    for rank in range(2):
+        assert np.fromfile(tmp_path / f"step_length-{rank}.bin").tolist() == [3]
+        assert np.fromfile(tmp_path / f"residual-{rank}.bin").tolist() == [3, 6]
+
+    stored = reading.open_run(tmp_path / "run")
+    assert stored.description.halos_checked
+    assert stored.description.allreduce_bytes == {"residual": 16, "step_length": 8}
+    timers = {timer.name: timer for timer in stored.description.timers}
+    expected_calls = {
+        "apply_operator": 10,
+        "cg_solve.exch": 10,
+        "cg_solve.allreduce": 21,
+        "cg_solve.allreduce.residual": 11,
+        "cg_solve.allreduce.step_length": 10,
+    }
+    assert {name: len(timers[name].calls) for name in expected_calls} == expected_calls
+    calls_s = np.concatenate([chunk.calls_s(timers["cg_solve.allreduce"]) for chunk in stored.chunks("real")], axis=1)
+    assert calls_s.shape == (2, 2, 21)  # Ranks, steps and calls.
+    assert (calls_s > 0).all()
 
 
 def test_a_fast_rank_waits_in_the_sum_in_the_modes_that_send(run):

@@ -59,6 +59,9 @@ def test_only_those_in_a_sequence_belong_to_the_step():
     [
         ("values = 3", "values = 0", r"\[allreduces\.norm\].*>= 1"),
         ("values = 3", "values = 4097", r"\[allreduces\.norm\].*<= 4096"),
+        ("values = 3", "values = 1.5", r"\[allreduces\.norm\].*Expected `int`, got `float`"),
+        ("values = 3", 'values = 3, op = "max"', r"\[allreduces\.norm\].*unknown field `op`"),
+        ('allreduce = "norm"', "allreduce = 3", r"got `int`.*sequence\[1\]\.allreduce"),
         ("values = 3", "", r"\[allreduces\.norm\].*`values`"),
         ('allreduce = "norm"', 'allreduce = "nrm"', r"not defined under \[allreduces\] \(the closest is 'norm'\)"),
         ('allreduce = "norm"', 'allreduce = "X"', r"'X' is not defined under \[allreduces\]"),
@@ -81,3 +84,11 @@ def test_a_section_without_allreduces_leaves_their_timers_name_free():
 def test_the_example_solver_sums_twice_in_each_iteration_and_once_before():
     step = building.step(name=str(launching.ROOT / "analysis/solver.toml"))
     assert [event.kind for event in events_of(step)].count("allreduce") == 21
+
+
+def test_the_manual_quotes_the_example_solver():
+    section = (launching.ROOT / "docs/workloads.md").read_text("utf-8").split("## A solver's step")[1]
+    quoted = section.split("```toml")[1].split("```")[0]
+    example = (launching.ROOT / "analysis/solver.toml").read_text("utf-8")
+    for paragraph in quoted.strip().split("\n\n"):
+        assert paragraph in example

@@ -98,5 +98,6 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 
 
 def test_the_example_in_the_manual_is_valid():
-    text = (launching.ROOT / "docs/workloads.md").read_text("utf-8").split("```toml")[1].split("```")[0]
-    assert len(building.step(text).operations) == 11
+    section = (launching.ROOT / "docs/workloads.md").read_text("utf-8").split("## Format")[1]
+    text = section.split("```toml")[1].split("```")[0]
+    assert len(building.step(text).operations) == 13
