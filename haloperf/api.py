@@ -1,7 +1,7 @@
 """The public functions that read results. Each loads what it needs only when it is called."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -17,17 +17,19 @@ StrPath: TypeAlias = str | os.PathLike[str]
 def read_timers(*paths: StrPath) -> "pd.DataFrame":
     """Return one row for each timer of each report in some runs or logs, as `table --format csv` does."""
     from haloperf import dispatch
+    from haloperf.readers import inputs
     from haloperf.report.export import frames
 
-    return frames.of_reports(dispatch.reports(as_paths(paths)))
+    opened = inputs.open_all(as_paths(paths))
+    return frames.of_reports([report for item in opened for report in dispatch.reports(item)])
 
 
 def read_samples(run: StrPath) -> "pd.DataFrame":
     """Return one row for each step, rank and timer of a run."""
+    from haloperf.readers import inputs
     from haloperf.report.export import frames
-    from haloperf.results import reading
 
-    return frames.of_samples(reading.open_run(Path(run)))
+    return frames.of_samples(inputs.open_run(Path(run)))
 
 
 def explain(
@@ -35,9 +37,10 @@ def explain(
 ) -> dict[str, Any]:
     """Return what `explain --format json` prints."""
     from haloperf import dispatch
+    from haloperf.readers import inputs
 
     options = dispatch.LogOptions(_listed(communication), step, programs=list(map(Path, _listed(programs))))
-    return documents.as_builtins(dispatch.explain(as_paths(paths), options))
+    return documents.as_builtins(dispatch.explain(inputs.open_all(as_paths(paths)), options))
 
 
 def compare(baseline: StrPath, candidate: StrPath, *, programs: Sequence[StrPath] = ()) -> dict[str, Any]:
@@ -48,13 +51,13 @@ def compare(baseline: StrPath, candidate: StrPath, *, programs: Sequence[StrPath
     return documents.as_builtins(dispatch.compare(Path(baseline), Path(candidate), options))
 
 
-def as_paths(paths: Iterable[StrPath]) -> list[Path]:
-    """Require at least one."""
-    if not (found := list(map(Path, paths))):
+def as_paths(paths: Sequence[StrPath]) -> list[Path]:
+    """Turn a caller's arguments into paths, and refuse the lack of any."""
+    if not paths:
         raise InputError("Name at least one run or log.")
-    return found
+    return [Path(path) for path in paths]
 
 
 def _listed(values: Sequence[Any]) -> list[Any]:
-    """A lone string is a sequence too, but of letters."""
+    """Return a list of the values. A lone string or path is one value, not a sequence of letters."""
     return [values] if isinstance(values, str | os.PathLike) else list(values)

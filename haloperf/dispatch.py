@@ -1,26 +1,26 @@
-"""What runs, sweeps and logs say, whichever the user names."""
+"""Choosing the analysis that answers a command, by the kinds of its opened inputs."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from haloperf.attribution.logs import comparison as log_comparison
 from haloperf.attribution.logs import explanation as log_explanation
-from haloperf.attribution.logs import programs, series, timer_roles
+from haloperf.attribution.logs import means, programs, series, timer_roles
 from haloperf.attribution.runs import comparison, explanation
 from haloperf.attribution.sweeps import explanation as sweep_explanation
 from haloperf.errors import InputError
 from haloperf.prediction.calibration import from_logs, from_recording
-from haloperf.readers import detection
-from haloperf.results import compatibility, reading, sweep, timer_report
+from haloperf.readers import inputs
+from haloperf.results import compatibility, sweep, timer_report
 
 Explained: TypeAlias = explanation.Explanation | sweep_explanation.Conclusion | log_explanation.Split
 
 
 @dataclasses.dataclass(frozen=True)
 class LogOptions:
-    """What a user can say about a log. `table` counts from 1."""
+    """What a user can say about a log. Each field is the option of that name, and `table` counts from 1."""
 
     communication: Sequence[str] = ()
     step: str | None = None
@@ -30,95 +30,134 @@ class LogOptions:
     workload: str | None = None
 
     def refuse_for_runs(self) -> None:
-        """An option that does nothing would mislead."""
-        if given := next((name for name, value in vars(self).items() if value), None):
-            raise InputError(f"--{given.replace('_', '-')} is for other profilers' reports, not for runs.")
+        """Raise if any option is set. For runs it would do nothing, which would mislead."""
+        for name, value in vars(self).items():
+            if value:
+                raise InputError(f"--{name.replace('_', '-')} is for other profilers' reports, not for runs.")
 
 
-def reports(paths: Sequence[Path], *, warmup: bool = False, host_clock: bool = False) -> list[timer_report.Report]:
-    """Return every table of the logs, or else every mode of the runs."""
-    if all(map(detection.is_log, paths)):
-        return detection.read(paths)
-    found: list[timer_report.Report] = []
-    for path in paths:
-        if detection.is_log(path):
-            found += detection.read([path])
-            continue
-        stored = reading.open_run(path)
-        if not (
-            own := timer_report.reports_of(
-                stored, stored.description.settings.modes, warmup=warmup, host_clock=host_clock
-            )
-        ):
-            raise InputError(f"{stored.folder} has no warm-up steps.")
-        found += own
-    return found
+class Timers(NamedTuple):
+    """The timers of one build, with any GT4Py metrics that the user gave beside them."""
+
+    table: means.Table
+    metrics: Sequence[timer_report.Report] = ()
+
+    def with_metrics(self, more: Iterable[timer_report.Report]) -> "Timers":
+        """Return the same timers with further metrics."""
+        return Timers(self.table, (*self.metrics, *more))
 
 
-def main_tables(paths: Sequence[Path], table: int | None = None) -> list[timer_report.Report]:
-    """Return one table of each log."""
-    by_source: dict[str, list[timer_report.Report]] = {}
-    for one in reports(paths):
-        by_source.setdefault(one.source, []).append(one)
-    for source, tables in by_source.items():
-        if table and table > len(tables):
-            raise InputError(f"--table {table}: {source} has only {len(tables)}.")
-    return [tables[table - 1] if table else timer_roles.main_table(tables) for tables in by_source.values()]
-
-
-def explain(paths: Sequence[Path], options: LogOptions) -> Explained:
+def explain(opened: Sequence[inputs.Input], options: LogOptions) -> Explained:
     """Explain one run per mode, a sweep, a log, or logs at several rank counts."""
-    if not any(map(detection.is_log, paths)):
-        options.refuse_for_runs()
-        if len(paths) == 1 and sweep.is_sweep(paths[0]):
-            return sweep_explanation.conclude(sweep.open_sweep(paths[0]))
-        return explanation.explain(compatibility.by_mode([reading.open_run(path) for path in paths]))
-    tables = main_tables(paths, options.table)
-    if any(one.format == "haloperf" for one in tables):
-        raise InputError("A run and a log cannot be explained as one. Use 'haloperf compare'.")
-    metrics = [one for one in tables if one.format == "GT4Py"] + (
-        main_tables(options.programs) if options.programs else []
-    )
-    logs = [one for one in tables if one.format != "GT4Py"]
-    if metrics and logs[1:]:
-        raise InputError("GT4Py metrics belong to one timer report, not to several.")
-    costs = from_logs.program_costs(metrics, logs, options.workload)[0] if metrics else None
-    if costs and not logs:
-        return log_explanation.of_programs(metrics, costs)
-    splits = [log_explanation.of_timers(one, costs, options.communication, options.step) for one in logs]
-    return series.study(splits) if splits[1:] else splits[0]
+    if inputs.has_log(opened):
+        return _explain_logs(opened, options)
+    options.refuse_for_runs()
+    if len(opened) == 1 and isinstance(opened[0], sweep.StoredSweep):
+        return sweep_explanation.conclude(opened[0])
+    return explanation.explain(runs_by_mode(opened))
 
 
 def compare(baseline: Path, candidate: Path, options: LogOptions) -> comparison.Comparison | log_comparison.Gap:
-    """Compare two runs by their samples, and anything else by its timers."""
-    if not (detection.is_log(baseline) or detection.is_log(candidate)):
+    """Compare two runs by their samples, and anything else by its timers.
+
+    The two are opened apart, so that the files of two ranks do not become one log. Of a folder that holds several
+    logs, the last counts.
+    """
+    old = inputs.open_all([baseline])[-1]
+    new = inputs.open_all([candidate])[-1]
+    if not inputs.has_log([old, new]):
         options.refuse_for_runs()
-        return comparison.compare(reading.open_run(baseline), reading.open_run(candidate))
-    return compare_tables([main_tables([path], options.table)[-1] for path in (baseline, candidate)], options)
+        return comparison.compare(inputs.as_run(old), inputs.as_run(new))
+    old_table = means.table_of(main_report(old, options.table))
+    new_table = means.table_of(main_report(new, options.table))
+    return compare_timers(
+        Timers(old_table, read_metrics(options.baseline_programs)),
+        Timers(new_table, read_metrics(options.programs)),
+        options,
+    )
 
 
-def compare_tables(sides: Sequence[timer_report.Report], options: LogOptions) -> log_comparison.Gap:
-    """Compare the baseline's table, which comes first, with the candidate's."""
-    given = zip(sides, (options.baseline_programs, options.programs), strict=True)
-    costs = [program_costs([side, *sides], files, options.workload) for side, files in given]
-    return log_comparison.between(sides, costs, options.communication, options.step)
-
-
-def program_costs(
-    tables: Sequence[timer_report.Report], files: Sequence[Path], workload: str | None
-) -> programs.Programs | None:
-    """Cost the programs of the first table's build, from itself and `files`. Any table may tell the substeps."""
-    metrics = [tables[0]] * (tables[0].format == "GT4Py") + (main_tables(files) if files else [])
-    logs = [one for one in tables if one.format != "GT4Py"]
-    return from_logs.program_costs(metrics, logs, workload)[0] if metrics else None
+def compare_timers(baseline: Timers, candidate: Timers, options: LogOptions) -> log_comparison.Gap:
+    """Compare two builds by their timers."""
+    old = log_comparison.Build(baseline.table, program_costs(baseline, options, other=candidate.table))
+    new = log_comparison.Build(candidate.table, program_costs(candidate, options, other=baseline.table))
+    return log_comparison.between(old, new, options.communication, options.step)
 
 
 def calibrate(
-    paths: Sequence[Path], options: LogOptions, cells: int | None, levels: int | None
+    opened: Sequence[inputs.Input], options: LogOptions, cells: int | None, levels: int | None
 ) -> from_logs.Calibration:
     """Make a workload from logs, or from a recorded run."""
-    if not any(map(detection.is_log, paths)):
-        options.refuse_for_runs()
-        runs = compatibility.by_mode([reading.open_run(path) for path in paths])
-        return from_recording.of_run(explanation.Analysis(runs), cells, levels)
-    return from_logs.of_reports(main_tables(paths, options.table), options.workload, cells, levels)
+    if inputs.has_log(opened):
+        return from_logs.of_reports(main_reports(opened, options.table), options.workload, cells, levels)
+    options.refuse_for_runs()
+    return from_recording.of_run(explanation.Analysis(runs_by_mode(opened)), cells, levels)
+
+
+def runs_by_mode(opened: Iterable[inputs.Input]) -> compatibility.ByMode:
+    """Return the run that measured each mode. The inputs must all be runs of the same thing."""
+    return compatibility.by_mode([inputs.as_run(item) for item in opened])
+
+
+def reports(opened: inputs.Input, *, warmup: bool = False, host_clock: bool = False) -> Sequence[timer_report.Report]:
+    """Return every table of a log, or a report for every mode and transport of a run."""
+    if isinstance(opened, inputs.Log):
+        return opened.reports
+    stored = inputs.as_run(opened)
+    by_mode = timer_report.reports_of(stored, stored.description.settings.modes, warmup=warmup, host_clock=host_clock)
+    if not by_mode:
+        raise InputError(f"{stored.folder} has no warm-up steps.")
+    return by_mode
+
+
+def main_report(opened: inputs.Input, number: int | None = None) -> timer_report.Report:
+    """Return the one report of an input that is analysed. The user may choose it by its `number`, from 1."""
+    choices = reports(opened)
+    if not number:
+        return timer_roles.main_table(choices)
+    if number > len(choices):
+        raise InputError(f"--table {number}: {choices[0].source} has only {len(choices)}.")
+    return choices[number - 1]
+
+
+def main_reports(opened: Iterable[inputs.Input], number: int | None = None) -> list[timer_report.Report]:
+    """Return the main report of each different input."""
+    return [main_report(item, number) for item in inputs.distinct(opened)]
+
+
+def read_metrics(files: Iterable[Path]) -> list[timer_report.Report]:
+    """Open the files that an option names as GT4Py metrics."""
+    return main_reports(inputs.open_all(files))
+
+
+def program_costs(timers: Timers, options: LogOptions, other: means.Table | None = None) -> programs.Programs | None:
+    """Return the costs of a build's GT4Py programs, or None if it has no metrics. Its table may itself be metrics.
+
+    `other` is the table that it is compared with, which may tell the substeps if its own does not.
+    """
+    tables = [timers.table, other] if other else [timers.table]
+    logs = [table for table in tables if table.report.format != "GT4Py"]
+    metrics = list(timers.metrics)
+    if timers.table.report.format == "GT4Py":
+        metrics.insert(0, timers.table.report)
+    if not metrics:
+        return None
+    costs, _ = from_logs.program_costs(metrics, logs, options.workload)
+    return costs
+
+
+def _explain_logs(opened: Sequence[inputs.Input], options: LogOptions) -> log_explanation.Split:
+    chosen = main_reports(opened, options.table)
+    if any(report.format == "haloperf" for report in chosen):
+        raise InputError("A run and a log cannot be explained as one. Use 'haloperf compare'.")
+    metrics = [report for report in chosen if report.format == "GT4Py"] + read_metrics(options.programs)
+    tables = [means.table_of(report) for report in chosen if report.format != "GT4Py"]
+    costs = None
+    if metrics:
+        if len(tables) > 1:
+            raise InputError("GT4Py metrics belong to one timer report, not to several.")
+        costs, _ = from_logs.program_costs(metrics, tables, options.workload)
+        if not tables:
+            return log_explanation.of_programs(metrics, costs)
+    splits = [log_explanation.of_table(table, costs, options.communication, options.step) for table in tables]
+    return series.study(splits) if len(splits) > 1 else splits[0]

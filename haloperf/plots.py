@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from haloperf import api, dispatch
 from haloperf.api import StrPath
 from haloperf.errors import InputError
+from haloperf.readers import inputs
 from haloperf.report.html import contents, section
 
 __all__ = [
@@ -90,13 +91,16 @@ def programs(ax: Axes, *paths: StrPath) -> None:
 
 
 def _draw(name: section.Name, ax: Axes, paths: tuple[StrPath, ...]) -> None:
-    subjects, reasons = contents.subjects(api.as_paths(paths), dispatch.LogOptions())
-    others: dict[str, None] = {}
-    for plot in (plot for one in subjects for plot in one.plots()):
-        if isinstance(plot, str):
-            reasons.append(plot)
-        elif plot.name == name:
-            return plot.on(ax)
-        else:
-            others[plot.name] = None
-    raise InputError(" ".join([f"These paths have no data for {name}, only for: {', '.join(others)}.", *reasons]))
+    """Draw the first plot of that name in the report of the paths, or say which plots they have instead."""
+    subjects, reasons = contents.subjects(inputs.open_all(api.as_paths(paths)), dispatch.LogOptions())
+    other_names: list[str] = []
+    for subject in subjects:
+        for plot in subject.plots():
+            if isinstance(plot, str):
+                reasons.append(plot)
+            elif plot.name == name:
+                plot.on(ax)
+                return
+            elif plot.name not in other_names:
+                other_names.append(plot.name)
+    raise InputError(" ".join([f"These paths have no data for {name}, only for: {', '.join(other_names)}.", *reasons]))

@@ -1,4 +1,4 @@
-"""Each rank's work and wait."""
+"""How long each rank works and waits, from a run or from a log."""
 
 import dataclasses
 
@@ -8,10 +8,12 @@ from haloperf.attribution.logs import explanation
 from haloperf.attribution.runs import step_series
 from haloperf.results import samples
 
+_FREE_EXCHANGE_RUNG = 2  # The step with all costs but those of the exchange.
+
 
 @dataclasses.dataclass(frozen=True)
 class Balance:
-    """Means per step, by rank. A log cannot part Python from compute."""
+    """Each rank's mean times per step. `python_s` is None for a log, which cannot part Python from compute."""
 
     ranks: list[int]
     compute_s: samples.Times
@@ -20,18 +22,33 @@ class Balance:
     late_rank: int | None
 
 
-def of_run(surveyed: step_series.StepSeries, late_rank: int | None) -> Balance:
-    """A rank's work is its step without neighbours, and its wait the rest of the step with a free exchange."""
-    device_s, alone_s = (times[surveyed.kept].mean(axis=0) for times in (surveyed.device_s, surveyed.alone_s))
-    wait_s = np.maximum(surveyed.rungs_s[surveyed.kept, 2].mean() - alone_s, 0)
-    return Balance(list(range(len(alone_s))), device_s, alone_s - device_s, wait_s, late_rank)
+def of_run(series: step_series.StepSeries, late_rank: int | None) -> Balance:
+    """Take a rank's work as its step without neighbours, and its wait as the rest of the step with a free exchange."""
+    device_s = series.device_s[series.kept].mean(axis=0)
+    alone_s = series.alone_s[series.kept].mean(axis=0)
+    free_exchange_s = series.rungs_s[series.kept, _FREE_EXCHANGE_RUNG].mean()
+    return Balance(
+        ranks=list(range(len(alone_s))),
+        compute_s=device_s,
+        python_s=alone_s - device_s,
+        wait_s=np.maximum(free_exchange_s - alone_s, 0),
+        late_rank=late_rank,
+    )
 
 
-def of_log(found: explanation.Split) -> Balance | None:
-    """A rank waits for as long as its exchanges outlast the quickest rank's. Few logs list every rank."""
-    if len(found.exchanges_s) < 2 or not found.step_s:
+def of_log(split: explanation.Split) -> Balance | None:
+    """Take a rank's wait as the time by which its exchanges outlast the quickest rank's.
+
+    Return None unless the log lists single ranks, which few do.
+    """
+    if len(split.exchanges_s) < 2 or not split.step_s:
         return None
-    ranks = sorted(found.exchanges_s)
-    exchanges_s = np.array([found.exchanges_s[rank] for rank in ranks])
-    work_s = np.maximum(found.step_s - exchanges_s, 0)
-    return Balance(ranks, work_s, None, exchanges_s - exchanges_s.min(), found.late_rank)
+    ranks = sorted(split.exchanges_s)
+    exchanges_s = np.array([split.exchanges_s[rank] for rank in ranks])
+    return Balance(
+        ranks=ranks,
+        compute_s=np.maximum(split.step_s - exchanges_s, 0),
+        python_s=None,
+        wait_s=exchanges_s - exchanges_s.min(),
+        late_rank=split.late_rank,
+    )

@@ -36,20 +36,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     """Write the workload, and print its distances."""
     from haloperf import dispatch
+    from haloperf.readers import inputs
 
     if options.out.exists():
         raise InputError(f"{options.out} exists. Choose another --out.")
-    found = dispatch.calibrate(options.paths, logs.chosen(options), options.cells, options.levels)
-    documents.write_whole(options.out, found.toml)
-    output.warn(found.warnings)
-    output.show(options, found, lambda: _lines(found))
+    opened = inputs.open_all(options.paths)
+    calibration = dispatch.calibrate(opened, logs.chosen(options), options.cells, options.levels)
+    documents.write_whole(options.out, calibration.toml)
+    output.warn(calibration.warnings)
+    output.show(options, calibration, lambda: _lines(calibration))
     _log.info("to replay it: mpiexec -n 2 python -m haloperf --workload %s", shlex.quote(str(options.out)))
 
 
-def _lines(found: "from_logs.Calibration") -> list[str]:
-    rows = [["Per call" + ", without exchanges" * (not found.whole_steps), "measured", "replayed", "distance"]]
-    for one in found.distances:
-        times = (units.format_duration(s / one.calls_per_step) for s in (one.measured_s, one.replayed_s))
-        rows.append([f"  {columns.shortened(one.timer, 60)}", *times, numbers.percent(one.error, signed=True)])
-    parts = columns.provenance(found.measured, found.modelled), columns.aligned(rows, "<>>>", "")
-    return columns.joined([*parts, columns.paragraph(" ".join(found.notes))])
+def _lines(calibration: "from_logs.Calibration") -> list[str]:
+    title = "Per call" if calibration.whole_steps else "Per call, without exchanges"
+    rows = [[title, "measured", "replayed", "distance"]]
+    for distance in calibration.distances:
+        name = columns.shortened(distance.timer, 60)
+        measured = units.format_duration(distance.measured_s / distance.calls_per_step)
+        replayed = units.format_duration(distance.replayed_s / distance.calls_per_step)
+        rows.append([f"  {name}", measured, replayed, numbers.percent(distance.error, signed=True)])
+    return columns.joined(
+        [
+            columns.provenance(calibration.measured, calibration.modelled),
+            columns.aligned(rows, "<>>>", ""),
+            columns.paragraph(" ".join(calibration.notes)),
+        ]
+    )

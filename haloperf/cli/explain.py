@@ -1,7 +1,9 @@
 """The `explain` command."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from haloperf.attribution.runs import explanation
 from haloperf.attribution.sweeps import explanation as sweep_explanation
@@ -9,7 +11,10 @@ from haloperf.cli import logs, output
 from haloperf.report.text import header, verdict
 from haloperf.report.text import logs as log_text
 from haloperf.report.text import sweep as sweep_text
-from haloperf.results import reading
+
+if TYPE_CHECKING:
+    from haloperf import dispatch
+    from haloperf.readers import inputs
 
 SUMMARY = "split the step of a run or a log into compute, imbalance, Python and communication, and rank the remedies"
 EXAMPLE = "haloperf explain runs/r2b6 --format json"
@@ -24,19 +29,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    """Print the explanation."""
+    """Open the inputs, explain them, and print the explanation."""
+    from haloperf import dispatch
+    from haloperf.readers import inputs
+
+    opened = inputs.open_all(options.paths)
+    explained = dispatch.explain(opened, logs.chosen(options))
+    if not isinstance(explained, sweep_explanation.Conclusion):  # A sweep's warnings are in its text.
+        output.warn(explained.warnings)
+    output.show(options, explained, lambda: _lines(explained, opened))
+
+
+def _lines(explained: "dispatch.Explained", opened: "Sequence[inputs.Input]") -> list[str]:
     from haloperf import dispatch
 
-    found = dispatch.explain(options.paths, logs.chosen(options))
-
-    def as_text() -> list[str]:
-        if isinstance(found, sweep_explanation.Conclusion):
-            return sweep_text.lines(found)
-        if not isinstance(found, explanation.Explanation):
-            return log_text.explained(found)
-        descriptions = (reading.open_run(path).description for path in options.paths)
-        fullest = next(one for one in descriptions if found.mode in one.settings.modes)
-        return [*header.header(fullest), "", *verdict.verdict(found, detailed=True)]
-
-    output.warn(() if isinstance(found, sweep_explanation.Conclusion) else found.warnings)  # A sweep's are in its text.
-    output.show(options, found, as_text)
+    if isinstance(explained, sweep_explanation.Conclusion):
+        return sweep_text.lines(explained)
+    if isinstance(explained, explanation.Explanation):
+        description = dispatch.runs_by_mode(opened)[explained.mode].description
+        return [*header.header(description), "", *verdict.verdict(explained, detailed=True)]
+    return log_text.explained(explained)

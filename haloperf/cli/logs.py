@@ -11,18 +11,14 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser, *, two_sides: bool = False) -> None:
-    """Declare them."""
+    """Declare all options for logs. With `two_sides`, the baseline can have GT4Py metrics of its own."""
     add = parser.add_argument_group("for other profilers' reports").add_argument
-    for flag, whose in {"--programs": "the (candidate's)", "--baseline-programs": "the baseline's"}.items():
-        if two_sides or flag == "--programs":
-            add(
-                flag,
-                type=values.path,
-                action="append",
-                default=[],
-                metavar="FILE",
-                help=f"{whose} GT4Py metrics; repeatable",
-            )
+    owners = {"--programs": "the (candidate's)"}
+    if two_sides:
+        owners["--baseline-programs"] = "the baseline's"
+    for flag, owner in owners.items():
+        meaning = f"{owner} GT4Py metrics; repeatable"
+        add(flag, type=values.path, action="append", default=[], metavar="FILE", help=meaning)
     meaning = "timers that are communication, such as '*halo*', instead of the usual ones; repeatable"
     add("--communication", action="append", default=[], metavar="PATTERN", help=meaning)
     add("--step", metavar="TIMER", help="the timer or PETSc stage to split (default: the step, or the whole program)")
@@ -30,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser, *, two_sides: bool = False) -
 
 
 def add_choices(parser: argparse.ArgumentParser) -> None:
-    """Declare which table and which workload are meant."""
+    """Declare the options that choose a table and a workload."""
     meaning = "which table of a log, from 1 (default: the last with a step)"
     parser.add_argument("--table", type=values.within(int, 1, 10**6), metavar="N", help=meaning)
     meaning = "the workload that says how often a step calls each program (default: the built-in that fits)"
@@ -38,7 +34,7 @@ def add_choices(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen(options: argparse.Namespace) -> "dispatch.LogOptions":
-    """Collect them."""
+    """Collect those of the parsed options that describe a log."""
     from haloperf import dispatch
 
     names = {field.name for field in dataclasses.fields(dispatch.LogOptions)}

@@ -8,14 +8,14 @@ from haloperf.cli import output, values
 from haloperf.errors import InputError
 from haloperf.prediction import predictor
 from haloperf.report.text import forecast
-from haloperf.results import reading, run
+from haloperf.results import run
 
 SUMMARY = "predict a stored run's step with planted faults or on other rank counts"
 EXAMPLE = "haloperf predict runs/r2b6 --ranks 8,16,64 --between-nodes 2us,25GB/s"
 
 _REACHES: tuple[run.Reach, ...] = ("within-node", "between-nodes")
 _MOST_COUNTS = 64
-_count = values.within(int, 1, predictor.MOST_RANKS)
+_parse_count = values.within(int, 1, predictor.MOST_RANKS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=Path, metavar="RUN", help="a run's folder")
     values.add_inject(parser, "a change on top of the run")
     meaning = f"rank counts up to {predictor.MOST_RANKS:,} (default: the run's)"
-    parser.add_argument("--ranks", type=_counts, default=(), metavar="N,N,...", help=meaning)
-    parser.add_argument("--ranks-per-node", type=_count, metavar="N", help="(default: the run's)")
+    parser.add_argument("--ranks", type=_parse_counts, default=(), metavar="N,N,...", help=meaning)
+    parser.add_argument("--ranks-per-node", type=_parse_count, metavar="N", help="(default: the run's)")
     for reach in _REACHES:
         meaning = "the cost of such messages: a latency and a bandwidth, or a run that measured it"
         parser.add_argument(f"--{reach}", dest=reach, type=values.name_or_path, metavar="2us,25GB/s|RUN", help=meaning)
@@ -33,31 +33,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     """Print the predictions."""
-    links = {reach: _link(reach, given) for reach in _REACHES if (given := getattr(options, reach))}
+    from haloperf.readers import inputs
+
+    links = {}
+    for reach in _REACHES:
+        if value := getattr(options, reach):
+            links[reach] = _measured_link(reach, value) if Path(value).exists() else _stated_link(reach, value)
     question = predictor.Question(options.inject, options.ranks, options.ranks_per_node, links)
-    answer = predictor.predict(reading.open_run(options.path), question)
+    answer = predictor.predict(inputs.open_run(options.path), question)
     output.warn(answer.warnings)
     output.show(options, answer, lambda: forecast.lines(answer))
 
 
-def _counts(text: str) -> list[int]:
+def _parse_counts(text: str) -> list[int]:
     parts = text.split(",")
     if len(parts) > _MOST_COUNTS:
         raise argparse.ArgumentTypeError(f"expected at most {_MOST_COUNTS} rank counts, got {len(parts)}")
     if any(part.strip().startswith("0") for part in parts[1:]):
         raise argparse.ArgumentTypeError(f"expected counts such as 64,1024 with no comma inside one, got {text!r}")
-    return [_count(part) for part in parts]
+    return [_parse_count(part) for part in parts]
 
 
-def _link(reach: run.Reach, given: str) -> run.Link:
-    if Path(given).exists():
-        link = reading.open_run(Path(given)).description.links.get(reach)
-        if link is None or len(link.sizes_bytes) < 2:
-            raise InputError(f"--{reach} {given}: that run sent no such halo message.")
-        return link
-    latency, _, bandwidth = given.partition(",")
+def _measured_link(reach: run.Reach, folder: str) -> run.Link:
+    """Return the cost of messages that another run measured."""
+    from haloperf.readers import inputs
+
+    link = inputs.open_run(Path(folder)).description.links.get(reach)
+    if link is None or len(link.sizes_bytes) < 2:
+        raise InputError(f"--{reach} {folder}: that run sent no such halo message.")
+    return link
+
+
+def _stated_link(reach: run.Reach, text: str) -> run.Link:
+    """Turn a latency and a bandwidth into two points of a link: an empty message, and a second's worth of bytes."""
+    latency, _, bandwidth = text.partition(",")
     try:
-        latency_s, bytes_per_s = units.parse_delay(latency), units.parse_rate(bandwidth)
+        latency_s = units.parse_delay(latency)
+        bytes_per_s = units.parse_rate(bandwidth)
     except ValueError as error:
-        raise InputError(f"--{reach} {given!r} is neither a run nor a pair such as 2us,25GB/s: {error}.") from error
+        raise InputError(f"--{reach} {text!r} is neither a run nor a pair such as 2us,25GB/s: {error}.") from error
     return run.Link(sizes_bytes=(0, round(bytes_per_s)), times_s=(latency_s, latency_s + 1))

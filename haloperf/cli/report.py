@@ -23,11 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    """Print the page's path."""
+    """Write the report, and print the path of its page."""
+    from haloperf.readers import inputs
     from haloperf.report.html import contents, folder
 
     folder.require_own(options.out)
-    subjects, reasons = contents.subjects(options.paths, logs.chosen(options))
+    subjects, reasons = contents.subjects(inputs.open_all(options.paths), logs.chosen(options))
     for reason in folder.write(subjects, reasons, options.out, options.format):
         _log.info("%s", units.printable(reason))
     print(options.out / folder.PAGE)

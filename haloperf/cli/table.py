@@ -2,19 +2,22 @@
 
 import argparse
 import contextlib
-import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from haloperf import documents, units
 from haloperf.attribution.logs import explanation as log_explanation
+from haloperf.attribution.logs import means, timer_roles
 from haloperf.attribution.runs import explanation
 from haloperf.errors import InputError
-from haloperf.report.export import bencher
-from haloperf.report.export import tables as exports
+from haloperf.report.export import bencher, tables
 from haloperf.report.text import columns, icon, logs
 from haloperf.results import compatibility, reading, timer_report
+
+if TYPE_CHECKING:
+    from haloperf.readers import inputs
 
 SUMMARY = "print every timer of runs or logs, one report per mode or table"
 EXAMPLE = "haloperf table runs/r2b6 --format csv"
@@ -40,45 +43,67 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     """Print the reports."""
     from haloperf import dispatch
+    from haloperf.readers import inputs
 
-    if options.format == "bencher":
-        reports = dispatch.main_tables(options.paths)
-    else:
-        reports = dispatch.reports(options.paths, warmup=options.warmup, host_clock=options.clock == "host")
-    if (options.warmup or options.clock == "host") and (
-        options.format == "bencher" or not any(r.mode for r in reports)
-    ):
+    opened = inputs.open_all(options.paths)
+    host_clock = options.clock == "host"
+    has_run = not all(isinstance(item, inputs.Log) for item in opened)
+    if (options.warmup or host_clock) and (options.format == "bencher" or not has_run):
         raise InputError("--warmup and --clock are for the tables of runs.")
-    for place, caveat in dict.fromkeys((one.place, caveat) for one in reports for caveat in one.warnings):
-        _log.warning("%s", units.printable(f"{place}: {caveat.message}"))
     if options.format == "bencher":
-        print(documents.as_json(bencher.document(map(_benchmarks, reports))))
-    elif options.format == "json":
-        print(documents.as_json({"reports": reports}))
-    else:
-        print(exports.as_csv(exports.report_rows(reports)) if options.format == "csv" else "\n".join(_lines(reports)))
+        opened = inputs.distinct(opened)
+    by_input = [dispatch.reports(item, warmup=options.warmup, host_clock=host_clock) for item in opened]
+    all_reports = [report for reports in by_input for report in reports]
 
-
-def _lines(reports: Sequence[timer_report.Report]) -> list[str]:
-    parts = []
-    for source, alike in itertools.groupby(reports, lambda one: one.source):
-        tables = list(alike)
-        if tables[0].mode:
-            parts += [icon.dated(source, reading.open_run(Path(source)).description), *map(icon.captioned, tables)]
-        else:
-            parts += map(logs.table, tables)
-        parts.append(columns.provenance(tables[0].measured, tables[0].modelled))
-    return columns.joined(parts)
-
-
-def _benchmarks(timers: timer_report.Report) -> Iterator[bencher.Benchmark]:
-    if not timers.mode:
-        yield from bencher.of_timers(timers)
-        with contextlib.suppress(InputError):  # Part of a report has timers, but no split.
-            yield from bencher.of_causes(log_explanation.of_timers(timers)) if timers.format != "GT4Py" else ()
+    if options.format == "bencher":
+        _warn([timer_roles.main_table(reports) for reports in by_input])
+        print(documents.as_json(bencher.document(map(_benchmarks, opened, by_input))))
         return
-    stored = reading.open_run(Path(timers.source))
+    _warn(all_reports)
+    if options.format == "json":
+        print(documents.as_json({"reports": all_reports}))
+    elif options.format == "csv":
+        print(tables.as_csv(tables.report_rows(all_reports)))
+    else:
+        print("\n".join(columns.joined(list(map(_lines, opened, by_input)))))
+
+
+def _warn(reports: Sequence[timer_report.Report]) -> None:
+    """Give each warning once, although all reports of a run repeat the run's."""
+    messages = [f"{report.place}: {caveat.message}" for report in reports for caveat in report.warnings]
+    for message in dict.fromkeys(messages):
+        _log.warning("%s", units.printable(message))
+
+
+def _lines(opened: "inputs.Input", reports: Sequence[timer_report.Report]) -> list[str]:
+    """Return the tables of one input, and what they rest on."""
+    first = reports[0]
+    if isinstance(opened, reading.StoredRun):
+        parts = [icon.dated(first.source, opened.description), *map(icon.captioned, reports)]
+    else:
+        parts = [logs.table(report) for report in reports]
+    return columns.joined([*parts, columns.provenance(first.measured, first.modelled)])
+
+
+def _benchmarks(opened: "inputs.Input", reports: Sequence[timer_report.Report]) -> Iterator[bencher.Benchmark]:
+    if isinstance(opened, reading.StoredRun):
+        return _benchmarks_of_run(opened, reports)
+    return _benchmarks_of_log(timer_roles.main_table(reports))
+
+
+def _benchmarks_of_run(
+    stored: reading.StoredRun, reports: Sequence[timer_report.Report]
+) -> Iterator[bencher.Benchmark]:
+    """Yield a run's causes, and then the timers of each mode. Only a further transport is named."""
     yield from bencher.of_causes(explanation.explain(compatibility.by_mode([stored])))
-    for one in timer_report.reports_of(stored, stored.description.settings.modes):
-        other = one.transport not in (None, stored.description.settings.transports[0])
-        yield from bencher.of_timers(one, f"{one.mode}{f'-{one.transport}' * other}/")
+    first_transport = stored.description.settings.transports[0]
+    for report in reports:
+        variant = report.mode if report.transport in (None, first_transport) else f"{report.mode}-{report.transport}"
+        yield from bencher.of_timers(report, f"{variant}/")
+
+
+def _benchmarks_of_log(report: timer_report.Report) -> Iterator[bencher.Benchmark]:
+    yield from bencher.of_timers(report)
+    if report.format != "GT4Py":
+        with contextlib.suppress(log_explanation.NoSplitError):  # Part of a report has timers, but no split.
+            yield from bencher.of_causes(log_explanation.of_table(means.table_of(report)))

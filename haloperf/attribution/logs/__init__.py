@@ -1,1 +1,1 @@
-"""What timer reports show. They hold no samples, so their times come with hard bounds, not with intervals."""
+"""The analysis of timer reports. They hold no samples, so their times come with hard bounds and not with intervals."""

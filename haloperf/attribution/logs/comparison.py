@@ -1,19 +1,28 @@
 """What the difference between two timer reports is made of."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 
 from haloperf.attribution import causes
 from haloperf.attribution.causes import Cause
-from haloperf.attribution.logs import explanation, means, programs, timer_matching, timer_roles
-from haloperf.errors import InputError
+from haloperf.attribution.logs import explanation, means, programs, timer_matching
+from haloperf.attribution.logs.explanation import BoundedCauses
 from haloperf.results import bounds, provenance, run, timer_report
 from haloperf.results.bounds import Bounds
 
-_SECTIONS = ("nh_solve", "nh_hdiff")
+_DYCORE_SECTIONS = ("nh_solve", "nh_hdiff")
+
+
+@dataclasses.dataclass(frozen=True)
+class Build:
+    """One side of a comparison: its timers, and the costs of its GT4Py programs if there are metrics."""
+
+    table: means.Table
+    costs: programs.Programs | None
 
 
 class ReportSide(run.Record, frozen=True):
-    """`kernels` and `host` are of the programs in one step."""
+    """The figures of the baseline or the candidate. `kernels` and `host` are the programs' times in one step."""
 
     source: str
     format: timer_report.Format
@@ -24,7 +33,10 @@ class ReportSide(run.Record, frozen=True):
 
 
 class Gap(provenance.Sourced, frozen=True):
-    """The candidate less the baseline, in `scope`. `python` takes all host time as exposed, and may be none."""
+    """The candidate less the baseline, in the timer `scope`.
+
+    The central value of `python` takes all host time as exposed. Its bounds allow for all of it being hidden.
+    """
 
     baseline: ReportSide
     candidate: ReportSide
@@ -32,120 +44,147 @@ class Gap(provenance.Sourced, frozen=True):
     statistic: str
     ratio: float | None
     difference_s: float | None
-    causes: explanation.BoundedCauses
+    causes: BoundedCauses
     timers: tuple[timer_matching.TimerPair, ...]
     warnings: tuple[run.Caveat, ...]
 
 
-def between(
-    reports: Sequence[timer_report.Report],
-    costs: Sequence[programs.Programs | None],
-    patterns: Sequence[str],
-    step: str | None,
-) -> Gap:
-    """Both sequences hold the baseline's, then the candidate's."""
-    statistic, timers = timer_matching.pairs(*reports)
-    splits = [_split(*side, patterns, step) for side in zip(reports, costs, strict=True)]
-    scope = next((one.scope for one in splits if one), "the program")
-    headline = next((pair for pair in timers if pair.name == scope), None)
-    steps_s = (
-        [headline.baseline_s, headline.candidate_s] if headline else [(one and one.step_s) or None for one in splits]
-    )
-    old, new = (_side(*side, needs_kernels=any(costs)) for side in zip(reports, costs, steps_s, strict=True))
-    difference_s = new.step_s - old.step_s if old.step_s and new.step_s else None
-    parts: explanation.BoundedCauses = dict.fromkeys(causes.CAUSES)
-    assumed = ["the split, from the timers' means", *(own.assumed for own in costs if own)]
-    if splits[0] and splits[1] and (splits[0].steps is None) == (splits[1].steps is None):
-        parts |= _by_timers(splits[0], splits[1])
-    if any(costs):
-        parts |= {"compute": (new.kernels - old.kernels) if old.kernels and new.kernels else None}
-        parts |= {"python": _python(old, new, costs)}
-        assumed += ["the metrics as from the same grid and rank count"] * (old.format != "GT4Py")
-        assumed += ["a side without metrics as Fortran, whose dycore timers are all kernels"] * (not all(costs))
-    if difference_s is not None:
-        parts["unexplained"] = (bounds.exactly(difference_s)) - (bounds.total(filter(None, parts.values())))
-    if costs[1] and not costs[0]:
-        by_program = timer_matching.of_programs(reports[0], costs[1])
-        timers = [pair for pair in timers if pair.name not in {one.name for one in by_program}] + by_program
+def between(baseline: Build, candidate: Build, patterns: Sequence[str], step: str | None) -> Gap:
+    """Compare two builds by their timers, and split the difference into causes as far as the reports allow."""
+    statistic, pairs = timer_matching.pairs(baseline.table, candidate.table)
+    old_split = _split_if_possible(baseline, patterns, step)
+    new_split = _split_if_possible(candidate, patterns, step)
+    any_split = old_split or new_split
+    scope = any_split.scope if any_split else "the program"
+
+    if headline := next((pair for pair in pairs if pair.name == scope), None):
+        old_step_s, new_step_s = headline.baseline_s, headline.candidate_s
+    else:
+        old_step_s, new_step_s = _step_s(old_split), _step_s(new_split)
+    has_metrics = bool(baseline.costs or candidate.costs)
+    old = _side(baseline, old_step_s, needs_kernels=has_metrics)
+    new = _side(candidate, new_step_s, needs_kernels=has_metrics)
+
+    parts: BoundedCauses = dict.fromkeys(causes.CAUSES)
+    parts |= _by_timers(old_split, new_split)
+    if has_metrics:
+        parts["compute"] = _difference(old.kernels, new.kernels)
+        parts["python"] = _python_difference(baseline, candidate)
+    ratio = difference_s = None
+    if old_step_s and new_step_s:
+        ratio = new_step_s / old_step_s
+        difference_s = new_step_s - old_step_s
+        parts["unexplained"] = bounds.exactly(difference_s) - bounds.total(part for part in parts.values() if part)
+
+    if candidate.costs and not baseline.costs:
+        pairs = _with_programs(pairs, timer_matching.of_programs(baseline.table, candidate.costs))
+    old_report, new_report = baseline.table.report, candidate.table.report
+    assumed = map(provenance.modelled, _assumptions(baseline, candidate))
     return Gap(
         baseline=old,
         candidate=new,
         scope=scope,
         statistic=statistic,
-        ratio=new.step_s / old.step_s if old.step_s and new.step_s else None,
+        ratio=ratio,
         difference_s=difference_s,
         causes=parts,
-        timers=tuple(timers),
-        provenance=provenance.joined([*(one.provenance for one in reports), map(provenance.modelled, assumed)]),
-        warnings=(*_warnings(reports, splits), *_unlike(reports)),
+        timers=tuple(pairs),
+        provenance=provenance.joined([old_report.provenance, new_report.provenance, assumed]),
+        warnings=(
+            *_labelled("baseline", (old_split or old_report).warnings),
+            *_labelled("candidate", (new_split or new_report).warnings),
+            *_unlike_cases(old_report, new_report),
+        ),
     )
 
 
-def _split(
-    timers: timer_report.Report, costs: programs.Programs | None, patterns: Sequence[str], step: str | None
-) -> explanation.Split | None:
-    if timers.format == "GT4Py" and costs:
-        return explanation.of_programs([timers], costs)
-    timer_roles.communication(
-        timers, timer_roles.scope(timers, step), patterns
-    )  # A wrong option is an error all the same.
+def _split_if_possible(build: Build, patterns: Sequence[str], step: str | None) -> explanation.Split | None:
     try:
-        return explanation.of_timers(timers, costs, patterns, step)
-    except InputError:
-        if costs:
+        return explanation.of_table(build.table, build.costs, patterns, step)
+    except explanation.NoSplitError:
+        if build.costs:
             raise
-        return None  # Part of a report has no whole time, but its timers can be compared.
+        return None
 
 
-def _by_timers(old: explanation.Split, new: explanation.Split) -> explanation.BoundedCauses:
-    """Without communication timers, as in a Python port, compute cannot be told from anything else."""
+def _step_s(split: explanation.Split | None) -> float | None:
+    return split.step_s if split and split.step_s else None
+
+
+def _difference(old: Bounds | None, new: Bounds | None) -> Bounds | None:
+    return new - old if old and new else None
+
+
+def _by_timers(old: explanation.Split | None, new: explanation.Split | None) -> BoundedCauses:
+    """Subtract the causes of two splits, unless one is per step and the other is not."""
+    if not (old and new) or (old.steps is None) != (new.steps is None):
+        return {}
     known: list[Cause] = ["communication", "imbalance"]
-    known += ["compute"] * bool(old.communication_timers and new.communication_timers)
-    pairs = {cause: (old.causes[cause], new.causes[cause]) for cause in known}
-    return {cause: (after - before) for cause, (before, after) in pairs.items() if before and after}
+    # Without communication timers, as in a Python port, compute cannot be told from anything else.
+    if old.communication_timers and new.communication_timers:
+        known.append("compute")
+    return {cause: _difference(old.causes[cause], new.causes[cause]) for cause in known}
 
 
-def _side(
-    timers: timer_report.Report, costs: programs.Programs | None, step_s: float | None, *, needs_kernels: bool
-) -> ReportSide:
-    kernels = costs.per_step("kernel") if costs else _fortran_kernels(timers) if needs_kernels else None
-    return ReportSide(
-        timers.place, timers.format, timers.ranks, step_s, kernels, costs.per_step("host") if costs else None
-    )
+def _side(build: Build, step_s: float | None, *, needs_kernels: bool) -> ReportSide:
+    kernels = host = None
+    if build.costs:
+        kernels = build.costs.kernel_per_step
+        host = build.costs.host_per_step
+    elif needs_kernels:
+        kernels = _fortran_kernels(build.table)
+    report = build.table.report
+    return ReportSide(report.place, report.format, report.ranks, step_s, kernels, host)
 
 
-def _fortran_kernels(timers: timer_report.Report) -> Bounds | None:
-    """The dycore's timers less its exchanges: by their means, and at least by their shortest calls."""
-    parts, steps = [], means.steps(timers)
-    for name in _SECTIONS:
-        row, mean = timers.row(name), means.per_step(timers, name)
-        if not (row and mean and steps):
+def _fortran_kernels(table: means.Table) -> Bounds | None:
+    """Return the time per step in the dycore's timers, less its exchanges. The shortest calls give the lower bound."""
+    parts = []
+    for name in _DYCORE_SECTIONS:
+        mean = table.per_step(name)
+        if not (mean and table.steps):
             return None
-        shortest_s = (row.t_min_s or 0) * (row.calls or 0) / (timers.ranks or 1) / steps
-        exchanges = means.per_step(timers, f"{name}.exch") or bounds.ZERO
-        parts.append((bounds.between(shortest_s, mean.s, mean.high_s)) - exchanges)
+        row = table.by_name[name].row
+        shortest_s = (row.t_min_s or 0) * (row.calls or 0) / (table.report.ranks or 1) / table.steps
+        exchanges = table.per_step(f"{name}.exch") or bounds.ZERO
+        parts.append(bounds.between(shortest_s, mean.s, mean.high_s) - exchanges)
     return bounds.total(parts)
 
 
-def _python(old: ReportSide, new: ReportSide, costs: Sequence[programs.Programs | None]) -> Bounds | None:
-    before, after = (side.host if own else bounds.ZERO for side, own in zip((old, new), costs, strict=True))
-    if not (before and after):
+def _python_difference(baseline: Build, candidate: Build) -> Bounds | None:
+    """Subtract the host's time in programs. A side without metrics is taken as Fortran, which has none."""
+    old, new = (build.costs.host_per_step if build.costs else bounds.ZERO for build in (baseline, candidate))
+    if not (old and new):
         return None
-    if old.format == "GT4Py":
-        return after - before
-    return after.down_to_zero() - before.down_to_zero()
+    if baseline.table.report.format == "GT4Py":
+        return new - old
+    # Within a whole step, queued kernels may hide any of it.
+    return new.down_to_zero() - old.down_to_zero()
 
 
-def _warnings(reports: Sequence[timer_report.Report], splits: Sequence[explanation.Split | None]) -> list[run.Caveat]:
-    return [
-        run.Caveat(caveat.kind, f"{name}: {caveat.message}")
-        for name, timers, one in zip(("baseline", "candidate"), reports, splits, strict=True)
-        for caveat in (one or timers).warnings
-    ]
+def _with_programs(
+    pairs: Sequence[timer_matching.TimerPair], by_program: Sequence[timer_matching.TimerPair]
+) -> list[timer_matching.TimerPair]:
+    """Put the pairs of single programs last, in place of any timers of the same names."""
+    names = {pair.name for pair in by_program}
+    return [*(pair for pair in pairs if pair.name not in names), *by_program]
 
 
-def _unlike(reports: Sequence[timer_report.Report]) -> list[run.Caveat]:
-    old, new = reports
+def _assumptions(baseline: Build, candidate: Build) -> Iterator[str]:
+    yield "the split, from the timers' means"
+    costs = [build.costs for build in (baseline, candidate) if build.costs]
+    yield from (side.assumed for side in costs)
+    if costs and baseline.table.report.format != "GT4Py":
+        yield "the metrics as from the same grid and rank count"
+    if len(costs) == 1:
+        yield "a side without metrics as Fortran, whose dycore timers are all kernels"
+
+
+def _labelled(side: str, warnings: Sequence[run.Caveat]) -> list[run.Caveat]:
+    return [run.Caveat(caveat.kind, f"{side}: {caveat.message}") for caveat in warnings]
+
+
+def _unlike_cases(old: timer_report.Report, new: timer_report.Report) -> list[run.Caveat]:
     messages = []
     if old.ranks and new.ranks and old.ranks != new.ranks:
         messages.append(

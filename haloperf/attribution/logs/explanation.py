@@ -1,5 +1,6 @@
 """The causes of a step's time, as far as a timer report settles them. docs/logs.md gives the reasoning."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -11,7 +12,12 @@ from haloperf.errors import InputError
 from haloperf.results import bounds, provenance, run, timer_report
 from haloperf.results.bounds import Bounds
 
+# A cause is None where the report cannot tell it.
 BoundedCauses: TypeAlias = dict[Cause, Bounds | None]
+
+
+class NoSplitError(InputError):
+    """A report lacks what a split needs, as an excerpt may. Its timers can still be shown and compared."""
 
 
 class Share(run.Record, frozen=True):
@@ -23,7 +29,10 @@ class Share(run.Record, frozen=True):
 
 
 class Split(provenance.Sourced, frozen=True, kw_only=True):
-    """Times are of one step, or of all of `scope` if `steps` is None. A sampled report may only give shares."""
+    """A report's time by cause.
+
+    Times are of one step, or of all of `scope` if `steps` is None. A sampled report may give only shares.
+    """
 
     source: str
     format: timer_report.Format
@@ -43,90 +52,45 @@ class Split(provenance.Sourced, frozen=True, kw_only=True):
     warnings: tuple[run.Caveat, ...]
 
 
-def of_timers(
-    timers: timer_report.Report,
-    costs: programs.Programs | None = None,
-    patterns: Sequence[str] = (),
-    step: str | None = None,
+@dataclasses.dataclass(frozen=True)
+class _Parts:
+    """What the communication timers say about all of the scope's time."""
+
+    causes: BoundedCauses
+    late_rank: int | None = None
+    notes: Sequence[str] = ()
+
+
+def of_table(
+    table: means.Table, costs: programs.Programs | None = None, patterns: Sequence[str] = (), step: str | None = None
 ) -> Split:
-    """Split the step, or the timer that `step` names."""
-    ranks, row = means.ranks_seen(timers), timer_roles.scope(timers, step)
-    chosen = timer_roles.communication(timers, row, patterns)
-    spoiled = row and means.first_call(row, ranks)
-    # Ranks that never step, as I/O ranks, dilute every mean. The others all take as long over the step.
-    diluted = bool(row and row.total_min_s == 0 and row.total_avg_s and row.calls is None and timers.format == "ICON")
-    factor = (row.total_max_s or 0) / (row.total_avg_s or 1) if row and diluted else 1.0
-    whole = (_whole(timers, row, ranks)) * factor
-    if whole.s <= 0:
-        raise InputError(
-            f"{timers.place} gives no time for {row.name if row else 'the program'}, so there is no split."
-        )
-    timed = list(waiting.of_chosen(chosen, timers, ranks, factor, bool(spoiled)))
-    parts: BoundedCauses = dict.fromkeys(causes.CAUSES)
-    notes = list(_notes(timers, timed, ranks, diluted=diluted))
-    late_rank = None
-    if timed or timers.ranks == 1:
-        communication, imbalance = waiting.parted(timed, whole.s, timers.ranks)
-        late_rank = waiting.late_rank(timers, timed, imbalance, whole.s) if not spoiled else None
-        least, most = (busy := waiting.inside_timers(timed, whole.s)).low_s, busy.high_s
-        uncovered_s = 0 if patterns or timers.ranks == 1 else waiting.uncovered_s(timers, timed, whole.s, ranks)
-        compute = bounds.between(whole.low_s - most - uncovered_s, whole.s - busy.s, whole.high_s - least)
-        parts |= {"compute": compute.clipped(), "imbalance": imbalance, "communication": communication}
-        parts["unexplained"] = bounds.between(0, 0, uncovered_s)
-        if uncovered_s:
-            inside_s = whole.s - uncovered_s
-            notes.append(
-                f"The exchange timers cover {inside_s / whole.s * 100:.0f} % of the step, and take "
-                f"{busy.s / inside_s * 100:.1f} % of that. The rest may hold other exchanges; exch_data shows all."
-            )
-    else:
-        parts["unexplained"] = whole
-    steps = row.calls / (row.ranks or ranks or 1) if row and row.calls and (step or row.name == means.STEP) else None
-    steps = steps if timers.format in ("ICON", "haloperf") or step else None
-    whole, parts = (
-        (whole * (1 / (steps or 1))),
-        {c: p and (p * (1 / (steps or 1))) for c, p in parts.items()},
-    )
-    if costs and steps:
-        parts = _with_programs(parts, whole, costs)
-        notes.append("Python's range starts at 0, as queued kernels may hide any of the host's time in the programs.")
-    elif costs:
-        raise InputError(f"{timers.place} does not count its steps, so the programs cannot be set against them.")
-    first_calls = tuple(found for one in timers.timers if spoiled and (found := means.first_call(one, ranks)))
-    assumed = ["the split, from the timers' totals", *([costs.assumed] if costs else [])]
-    has_seconds = not (row and row.total_avg_s is None and "samples_avg" in row.values)
-    return Split(
-        source=timers.place,
-        format=timers.format,
-        ranks=timers.ranks,
-        scope=row.name if row else "the program",
-        steps=steps,
-        step_s=whole.s if has_seconds else None,
-        step=whole if has_seconds else None,
-        causes=parts if has_seconds else dict.fromkeys(parts),
-        shares=_shares(parts, whole.s),
-        late_rank=late_rank,
-        communication_timers=tuple(dict.fromkeys(one.chosen.row.name for one in timed)),
-        exchanges_s={rank: s / (steps or 1) for rank, s in waiting.by_rank(timed).items()},
-        first_calls=first_calls,
-        notes=tuple(notes),
-        provenance=(*timers.provenance, *map(provenance.modelled, assumed)),
-        warnings=(*timers.warnings, *(costs.warnings if costs else ()), *([_first_call(spoiled)] if spoiled else [])),
-    )
+    """Split a report of any format: its step, or the timer that `step` names.
+
+    `costs` are the GT4Py programs of the same build, and `patterns` name the communication timers. An option that
+    fits no timer raises InputError, and a report that cannot be split raises NoSplitError.
+    """
+    if costs and table.report.format == "GT4Py":
+        return of_programs([table.report], costs)
+    return _of_timers(table, costs, patterns, step)
 
 
-def of_programs(reports: Sequence[timer_report.Report], costs: programs.Programs) -> Split:
+def of_programs(metrics: Sequence[timer_report.Report], costs: programs.Programs) -> Split:
     """Split the time in GT4Py's programs, as it is when each call waits for its kernels."""
-    kernel, host = costs.per_step("kernel"), costs.per_step("host")
+    kernel = costs.kernel_per_step
+    host = costs.host_per_step
     parts: BoundedCauses = {**dict.fromkeys(causes.CAUSES), "compute": kernel, "python": host}
     whole = kernel + host if kernel and host else None
     notes = ["Python's time is all of the host's, of which queued kernels may hide a part. Exchanges are not timed."]
     if not whole:
         notes.append("A split needs both total and compute: GT4PY_COLLECT_METRICS_LEVEL=30 records them.")
-    spoiled = [name for name, cost in costs.costs.items() if cost.estimated]
-    message = f"A first call spoils the mean of {units.counted(len(spoiled), 'program')}. The JSON dump has every call."
+    warnings = [caveat for report in metrics for caveat in report.warnings]
+    warnings += costs.warnings
+    if spoiled := [name for name, cost in costs.costs.items() if cost.estimated]:
+        count = units.counted(len(spoiled), "program")
+        message = f"A first call spoils the mean of {count}. The JSON dump has every call."
+        warnings.append(run.Caveat(kind="first-call", message=message))
     return Split(
-        source=", ".join(timers.place for timers in reports),
+        source=", ".join(report.place for report in metrics),
         format="GT4Py",
         ranks=None,
         scope="the programs of a step",
@@ -136,67 +100,169 @@ def of_programs(reports: Sequence[timer_report.Report], costs: programs.Programs
         causes=parts,
         shares=_shares(parts, whole.s) if whole and whole.s else dict.fromkeys(parts),
         notes=tuple(notes),
-        provenance=(*reports[0].provenance, provenance.modelled(costs.assumed)),
-        warnings=(
-            *(caveat for timers in reports for caveat in timers.warnings),
-            *costs.warnings,
-            *[run.Caveat(kind="first-call", message=message)] * bool(spoiled),
-        ),
+        provenance=(*metrics[0].provenance, provenance.modelled(costs.assumed)),
+        warnings=tuple(warnings),
     )
 
 
-def _whole(timers: timer_report.Report, row: timer_report.Row | None, ranks: int | None) -> Bounds:
-    if row:
-        return means.steady_per_rank(row, timers, ranks) or bounds.ZERO
-    if timers.wall_s:
-        return bounds.exactly(timers.wall_s)
-    tops = [means.per_rank(one, timers, ranks) for one in timers.timers if one.depth == 0 and one.kind != "event"]
-    if not (tops and all(tops)):
-        raise InputError(f"{timers.place} lacks the program's whole time. Name a timer to split with --step.")
-    return bounds.total(filter(None, tops))
+def _of_timers(table: means.Table, costs: programs.Programs | None, patterns: Sequence[str], step: str | None) -> Split:
+    report = table.report
+    scope = timer_roles.scope(table, step)
+    scope_name = scope.name if scope else "the program"
+    chosen = timer_roles.communication(table, scope, patterns)
+    first_call = scope.first_call if scope else None
+    dilution = _dilution(report, scope)
+    factor = 1.0 if dilution is None else dilution
+
+    whole = _whole(table, scope) * factor
+    if whole.s <= 0:
+        raise NoSplitError(f"{report.place} gives no time for {scope_name}, so there is no split.")
+    timers = list(waiting.communication_timers(chosen, table.ranks, factor, without_first_calls=bool(first_call)))
+    parts = _parts(table, timers, whole, named_by_user=bool(patterns))
+
+    steps = _calls_of_scope(table, scope, named_by_user=bool(step))
+    per_step = whole / (steps or 1)
+    causes_per_step = {cause: part / (steps or 1) if part else None for cause, part in parts.causes.items()}
+    notes = [*_notes(table, timers, diluted=dilution is not None), *parts.notes]
+    facts = [*report.provenance, provenance.modelled("the split, from the timers' totals")]
+    warnings = list(report.warnings)
+    if costs:
+        if not steps:
+            raise NoSplitError(f"{report.place} does not count its steps, so the programs cannot be set against them.")
+        causes_per_step = _with_programs(causes_per_step, per_step, costs)
+        notes.append("Python's range starts at 0, as queued kernels may hide any of the host's time in the programs.")
+        facts.append(provenance.modelled(costs.assumed))
+        warnings += costs.warnings
+    first_calls = []
+    if first_call:
+        first_calls = [timer.first_call for timer in table.timers if timer.first_call]
+        warnings.append(_first_call_warning(first_call))
+
+    only_samples = scope is not None and scope.row.total_avg_s is None and "samples_avg" in scope.row.values
+    return Split(
+        source=report.place,
+        format=report.format,
+        ranks=report.ranks,
+        scope=scope_name,
+        steps=steps,
+        step_s=None if only_samples else per_step.s,
+        step=None if only_samples else per_step,
+        causes=dict.fromkeys(causes_per_step) if only_samples else causes_per_step,
+        shares=_shares(causes_per_step, per_step.s),
+        late_rank=None if first_call else parts.late_rank,
+        communication_timers=tuple(dict.fromkeys(timer.row.name for timer in timers)),
+        exchanges_s={rank: total_s / (steps or 1) for rank, total_s in waiting.exchanges_by_rank_s(timers).items()},
+        first_calls=tuple(first_calls),
+        notes=tuple(notes),
+        provenance=tuple(facts),
+        warnings=tuple(warnings),
+    )
+
+
+def _dilution(report: timer_report.Report, scope: means.Timer | None) -> float | None:
+    """Return the factor by which ranks that never step, such as I/O ranks, lower every mean, or None if all step.
+
+    The ranks that do step all take as long over it, so the maximum is their mean.
+    """
+    if not scope or report.format != "ICON":
+        return None
+    row = scope.row
+    if row.calls is None and row.total_min_s == 0 and row.total_avg_s:
+        return (row.total_max_s or 0) / row.total_avg_s
+    return None
+
+
+def _whole(table: means.Table, scope: means.Timer | None) -> Bounds:
+    """Return the time to be split: that of the scope, or else the program's."""
+    if scope:
+        return scope.steady_total or bounds.ZERO
+    if table.report.wall_s:
+        return bounds.exactly(table.report.wall_s)
+    outermost = [timer.total for timer in table.timers if timer.row.depth == 0 and timer.row.kind != "event"]
+    if not outermost or None in outermost:
+        raise NoSplitError(f"{table.report.place} lacks the program's whole time. Name a timer to split with --step.")
+    return bounds.total(total for total in outermost if total)
+
+
+def _calls_of_scope(table: means.Table, scope: means.Timer | None, *, named_by_user: bool) -> float | None:
+    """Count the steps, if the scope is a step: ICON's, or a timer that the user named as one."""
+    if not (scope and scope.row.calls):
+        return None
+    is_icons_step = scope.name == means.STEP and table.report.format in timer_roles.ICON_FORMATS
+    return means.calls_per_rank(scope.row, table.ranks) if named_by_user or is_icons_step else None
+
+
+def _parts(
+    table: means.Table, timers: Sequence[waiting.CommunicationTimer], whole: Bounds, *, named_by_user: bool
+) -> _Parts:
+    """Part the whole into communication, waiting and compute, which is all time outside the communication timers."""
+    report = table.report
+    parts: BoundedCauses = dict.fromkeys(causes.CAUSES)
+    if not timers and report.ranks != 1:
+        parts["unexplained"] = whole
+        return _Parts(parts)
+    communication, imbalance = waiting.communication_and_waiting(timers, whole.s, report.ranks)
+    inside = waiting.inside_timers(timers, whole.s)
+    outside = whole - inside
+    uncovered_s = 0 if named_by_user or report.ranks == 1 else waiting.uncovered_s(table, timers, whole.s)
+    parts["compute"] = bounds.between(outside.low_s - uncovered_s, outside.s, outside.high_s).clipped()
+    parts["imbalance"] = imbalance
+    parts["communication"] = communication
+    parts["unexplained"] = bounds.between(0, 0, uncovered_s)
+    notes = []
+    if uncovered_s:
+        covered_s = whole.s - uncovered_s
+        notes.append(
+            f"The exchange timers cover {covered_s / whole.s * 100:.0f} % of the step, and take "
+            f"{inside.s / covered_s * 100:.1f} % of that. The rest may hold other exchanges; exch_data shows all."
+        )
+    return _Parts(parts, waiting.late_rank(report, timers, imbalance, whole.s), notes)
 
 
 def _with_programs(parts: BoundedCauses, whole: Bounds, costs: programs.Programs) -> BoundedCauses:
-    """Move the programs' time out of what was compute or unexplained."""
-    kernel, host = costs.per_step("kernel"), costs.per_step("host")
+    """Move the programs' time out of compute, or out of the unexplained time if the timers gave no compute."""
+    kernel = costs.kernel_per_step
+    host = costs.host_per_step
     source: Cause = "compute" if parts["compute"] else "unexplained"
-    rest = parts[source] or whole
-    python = host and (host.down_to_zero()).clipped(rest.s - (kernel.s if kernel else 0))
-    moved: BoundedCauses = {"python": python}
-    if source == "unexplained" and kernel:
-        moved["compute"] = bounds.between(kernel.low_s, min(kernel.s, rest.s), rest.high_s)
-    left = (rest - (bounds.total(filter(None, moved.values())))).clipped()
-    return parts | moved | {source: left}
+    available = parts[source] or whole
+    moved: BoundedCauses = {}
+    if host:
+        kernel_s = kernel.s if kernel else 0
+        moved["python"] = host.down_to_zero().clipped(available.s - kernel_s)
+    if kernel and source == "unexplained":
+        moved["compute"] = bounds.between(kernel.low_s, min(kernel.s, available.s), available.high_s)
+    left = available - bounds.total(part for part in moved.values() if part)
+    return parts | moved | {source: left.clipped()}
 
 
 def _shares(parts: BoundedCauses, whole_s: float) -> dict[Cause, Share | None]:
-    return {
-        cause: Share(part.s / whole_s, part.low_s / whole_s, min(1, part.high_s / whole_s)) if part else None
-        for cause, part in parts.items()
-    }
+    shares: dict[Cause, Share | None] = dict.fromkeys(parts)
+    for cause, part in parts.items():
+        if part:
+            shares[cause] = Share(part.s / whole_s, part.low_s / whole_s, min(1, part.high_s / whole_s))
+    return shares
 
 
-def _notes(
-    timers: timer_report.Report, timed: Sequence[waiting.Timed], ranks: int | None, *, diluted: bool
-) -> Iterator[str]:
-    if not timed and timers.ranks != 1:
-        more = " ICON has them with timers_level above 5." * (timers.format == "ICON")
-        yield f"No timer is known to be communication. Name yours with --communication.{more}"
-    elif timers.format in ("Kokkos", "Vernier") and timed:
+def _notes(table: means.Table, timers: Sequence[waiting.CommunicationTimer], *, diluted: bool) -> Iterator[str]:
+    report = table.report
+    if not timers and report.ranks != 1:
+        advice = "No timer is known to be communication. Name yours with --communication."
+        yield f"{advice} ICON has them with timers_level above 5." if report.format == "ICON" else advice
+    if timers and report.format in ("Kokkos", "Vernier"):
         yield "This format knows communication only by the timers' names."
-    if any(one.chosen.role == "mixed" for one in timed) and timers.ranks != 1:
+    if any(timer.role == "mixed" for timer in timers) and report.ranks != 1:
         yield "Reductions and assembly mix messages with other work, so they count only in the upper bounds."
     if diluted:
         yield "The means are scaled up to leave out the ranks that never ran the step."
-    if timers.format == "Kokkos" and ranks is None and timers.timers[0].total_sum_s is not None:
+    if report.format == "Kokkos" and table.ranks is None and report.timers[0].total_sum_s is not None:
         yield "The times are sums over all processes in the report."
 
 
-def _first_call(spoiled: means.FirstCall) -> run.Caveat:
+def _first_call_warning(call: means.FirstCall) -> run.Caveat:
     spell = units.format_duration
     message = (
-        f"One call of {spoiled.timer} took {spell(spoiled.t_max_s)}, probably the first, which compiles. It spoils "
-        f"t_avg ({spell(spoiled.t_avg_s)} against t_min {spell(spoiled.t_min_s)}). The steady-state mean without it "
-        f"is {spell(spoiled.steady.s)}, or less if other calls compile too."
+        f"One call of {call.timer} took {spell(call.t_max_s)}, probably the first, which compiles. It spoils "
+        f"t_avg ({spell(call.t_avg_s)} against t_min {spell(call.t_min_s)}). The steady-state mean without it "
+        f"is {spell(call.steady.s)}, or less if other calls compile too."
     )
     return run.Caveat(kind="first-call", message=message)

@@ -4,16 +4,27 @@ import collections
 import dataclasses
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from haloperf import units
 from haloperf.errors import InputError
 from haloperf.results import bounds, run, timer_report
 from haloperf.results.bounds import Bounds
 
+# The rows of each program, by its name. GT4Py has a row for each compiled variant.
+_Variants: TypeAlias = Mapping[str, Sequence[timer_report.Row]]
+
+
+class KnownCalls(NamedTuple):
+    """How often one step of a workload calls each program."""
+
+    workload: str
+    per_step: Mapping[str, int]
+
 
 class ProgramCost(run.Record, frozen=True):
-    """One call. `estimated` says that a first call had to be taken out of a mean."""
+    """The times of one call. `estimated` says that a first call had to be taken out of a mean."""
 
     calls_per_step: float
     kernel: Bounds | None
@@ -23,96 +34,150 @@ class ProgramCost(run.Record, frozen=True):
 
 @dataclasses.dataclass(frozen=True)
 class Programs:
-    """The programs that run in every step. `assumed` says what their counts rest on."""
+    """The programs that run in every step. `assumed` says what their calls per step rest on."""
 
     costs: dict[str, ProgramCost]
     assumed: str
     warnings: tuple[run.Caveat, ...]
 
-    def per_step(self, part: str) -> Bounds | None:
-        """Sum `kernel` or `host`, if every program has it."""
-        parts = [(getattr(cost, part), cost.calls_per_step) for cost in self.costs.values()]
-        return bounds.total(time * calls for time, calls in parts) if all(value for value, _ in parts) else None
+    @property
+    def kernel_per_step(self) -> Bounds | None:
+        """Return the kernels' time in one step, if it is known for every program."""
+        return _per_step((cost.kernel, cost.calls_per_step) for cost in self.costs.values())
+
+    @property
+    def host_per_step(self) -> Bounds | None:
+        """Return the host's time in one step, if it is known for every program."""
+        return _per_step((cost.host, cost.calls_per_step) for cost in self.costs.values())
+
+    @property
+    def kernels_s(self) -> dict[str, float]:
+        """Return each program's kernel time in one step, where it is known."""
+        return {name: cost.kernel.s * cost.calls_per_step for name, cost in self.costs.items() if cost.kernel}
 
 
 def name_of(key: str) -> str:
-    """Take the back end and the variant off a key."""
+    """Return a program's name from GT4Py's key, which also holds the back end and the variant."""
     return re.split(r"[<\[]", key, maxsplit=1)[0]
 
 
-def costs(
-    reports: Sequence[timer_report.Report], schedule: tuple[str, Mapping[str, int]] | None, steps: float | None
-) -> Programs:
-    """`schedule` names a workload and has its calls per step. Several reports are separate runs of one build."""
-    by_report: list[dict[str, list[timer_report.Row]]] = []
-    for timers in reports:
-        if timers.format != "GT4Py":
-            raise InputError(f"{timers.place} is a report of {timers.format}, where GT4Py metrics are needed.")
-        by_report.append(collections.defaultdict(list))
-        for row in timers.timers:
-            if any(value is not None for key, value in row.values.items() if key.endswith("_std_s")):  # Not set-up.
-                by_report[-1][name_of(row.name)].append(row)
-    counts, assumed = _counts({name: rows for found in by_report for name, rows in found.items()}, schedule, steps)
-    found: dict[str, ProgramCost] = {}
-    for name, calls in counts.items():
-        alternatives = [_cost(of[name], calls, steps if schedule else None) for of in by_report if name in of]
-        if alternatives:
-            kernel, host = (
-                next(filter(None, (getattr(c, part) for c in alternatives)), None) for part in ("kernel", "host")
-            )
-            found[name] = ProgramCost(calls, kernel, host, any(cost.estimated for cost in alternatives))
-    if not found:
-        raise InputError(f"{reports[0].place} has no program that was called more than once.")
-    strays = {
-        "have no metrics": [name for name in counts if name not in found],
-        "are not in the workload": [name for of in by_report for name in of if name not in counts],
-    }
-    warnings = tuple(
-        run.Caveat(
-            kind="unmatched", message=f"Left out {units.counted(len(names), 'program')} that {why}, such as {names[0]}."
-        )
-        for why, names in strays.items()
-        if names
-    )
-    return Programs(found, assumed, warnings)
+def costs(metrics: Sequence[timer_report.Report], known_calls: KnownCalls | None, steps: float | None) -> Programs:
+    """Work out the programs' costs from the metrics of one build. Several reports are separate runs of that build."""
+    by_report = [_variants(report) for report in metrics]
+    measured = {name: rows for variants in by_report for name, rows in variants.items()}
+    calls_per_step, assumed = _calls_per_step(measured, known_calls, steps)
+    by_program: dict[str, ProgramCost] = {}
+    for name, calls in calls_per_step.items():
+        all_calls = calls * steps if known_calls and steps else None
+        if per_report := [_cost(variants[name], calls, all_calls) for variants in by_report if name in variants]:
+            by_program[name] = _combined(per_report)
+    if not by_program:
+        raise InputError(f"{metrics[0].place} has no program that was called more than once.")
+    unmeasured = [name for name in calls_per_step if name not in by_program]
+    unexpected = [name for variants in by_report for name in variants if name not in calls_per_step]
+    warnings = (*_left_out(unmeasured, "have no metrics"), *_left_out(unexpected, "are not in the workload"))
+    return Programs(by_program, assumed, warnings)
 
 
-def _counts(
-    rows: Mapping[str, Sequence[timer_report.Row]], schedule: tuple[str, Mapping[str, int]] | None, steps: float | None
+def _per_step(times_and_calls: Iterable[tuple[Bounds | None, float]]) -> Bounds | None:
+    parts = []
+    for time, calls in times_and_calls:
+        if time is None:
+            return None
+        parts.append(time * calls)
+    return bounds.total(parts)
+
+
+def _variants(report: timer_report.Report) -> _Variants:
+    if report.format != "GT4Py":
+        raise InputError(f"{report.place} is a report of {report.format}, where GT4Py metrics are needed.")
+    variants = collections.defaultdict(list)
+    for row in report.timers:
+        # A program without a deviation was called only once, so it belongs to the set-up.
+        if any(value is not None for column, value in row.values.items() if column.endswith("_std_s")):
+            variants[name_of(row.name)].append(row)
+    return variants
+
+
+def _calls_per_step(
+    variants: _Variants, known_calls: KnownCalls | None, steps: float | None
 ) -> tuple[Mapping[str, float], str]:
-    if schedule:
-        return schedule[1], f"each program's calls per step, from the workload {schedule[0]}"
-    calls = {name: sum(row.calls or 0 for row in variants) for name, variants in rows.items()}
+    """Return each program's calls in one step, and what had to be assumed for them."""
+    if known_calls:
+        return known_calls.per_step, f"each program's calls per step, from the workload {known_calls.workload}"
+    calls = {name: sum(row.calls or 0 for row in rows) for name, rows in variants.items()}
     if not (calls and all(calls.values())):
-        return dict.fromkeys(rows, 1), "a step as one call of each program, as the table has no counts"
-    assumed = "the metrics as from the timers' own run" if steps else "a step as one call of the rarest program"
-    return {name: count / (steps or min(calls.values())) for name, count in calls.items()}, assumed
+        return dict.fromkeys(variants, 1), "a step as one call of each program, as the table has no counts"
+    if steps:
+        assumed = "the metrics as from the timers' own run"
+    else:
+        assumed = "a step as one call of the rarest program"
+        steps = min(calls.values())
+    return {name: count / steps for name, count in calls.items()}, assumed
 
 
-def _cost(variants: Sequence[timer_report.Row], calls: float, steps: float | None) -> ProgramCost:
-    """Only what one run measured is ever subtracted."""
-    samples = calls * steps / len(variants) if steps else None
-    kernel, whole = (_mean(variants, metric, samples) for metric in ("compute", "total"))
-    host = (whole - kernel).clipped() if whole and kernel else None
-    if whole and not kernel and "gpu" in variants[0].name.lower().removeprefix(name_of(variants[0].name).lower()):
+def _cost(variants: Sequence[timer_report.Row], calls_per_step: float, all_calls: float | None) -> ProgramCost:
+    """Return a program's cost from one report. Times are subtracted only here, so never across runs."""
+    calls_per_variant = all_calls / len(variants) if all_calls else None
+    kernel = _mean_call(variants, "compute", calls_per_variant)
+    whole = _mean_call(variants, "total", calls_per_variant)
+    host = None
+    if whole and kernel:
+        host = (whole - kernel).clipped()
+    elif whole and _runs_on_gpu(variants[0].name):
         host = whole  # Without `compute`, the call only launches.
-    estimated = any(value and value.low_s != value.high_s for value in (kernel, whole))
-    return ProgramCost(calls, kernel, host, estimated)
+    estimated = any(not time.is_exact for time in (kernel, whole) if time)
+    return ProgramCost(calls_per_step, kernel, host, estimated)
 
 
-def _mean(variants: Sequence[timer_report.Row], metric: str, samples: float | None) -> Bounds | None:
-    found = [(_steady(row, metric, samples), row.calls or 1) for row in variants]
-    weight = sum(calls for value, calls in found if value)
-    return bounds.total((value * (calls / weight)) for value, calls in found if value) if weight else None
+def _runs_on_gpu(key: str) -> bool:
+    back_end = key.removeprefix(name_of(key))
+    return "gpu" in back_end.lower()
 
 
-def _steady(row: timer_report.Row, metric: str, samples: float | None) -> Bounds | None:
-    """One long call among n adds d/n to the mean and makes the deviation d/sqrt(n)."""
+def _combined(per_report: Sequence[ProgramCost]) -> ProgramCost:
+    """Take the kernel's and the host's time each from the first report that has it."""
+    return ProgramCost(
+        calls_per_step=per_report[0].calls_per_step,
+        kernel=next((cost.kernel for cost in per_report if cost.kernel), None),
+        host=next((cost.host for cost in per_report if cost.host), None),
+        estimated=any(cost.estimated for cost in per_report),
+    )
+
+
+def _mean_call(variants: Sequence[timer_report.Row], metric: str, calls_per_variant: float | None) -> Bounds | None:
+    """Average a metric over a program's variants, weighted by their calls."""
+    weighted = []
+    for row in variants:
+        if time := _steady_call(row, metric, calls_per_variant):
+            weighted.append((time, row.calls or 1))
+    if not weighted:
+        return None
+    all_calls = sum(calls for _, calls in weighted)
+    return bounds.total(time * (calls / all_calls) for time, calls in weighted)
+
+
+def _steady_call(row: timer_report.Row, metric: str, calls: float | None) -> Bounds | None:
+    """Return a metric's mean without the first call.
+
+    JSON gives it exactly, and text only through the deviation: one call among n that is longer by d adds d/n to the
+    mean, and makes the deviation d/sqrt(n).
+    """
     if (steady_s := row.values.get(f"{metric}_steady_s")) is not None:
         return bounds.exactly(steady_s)
-    mean_s, deviation_s = row.values.get(f"{metric}_mean_s"), row.values.get(f"{metric}_std_s")
-    if mean_s is None or (deviation_s or 0) <= mean_s:
-        return None if mean_s is None else bounds.exactly(mean_s)
+    mean_s = row.values.get(f"{metric}_mean_s")
+    if mean_s is None:
+        return None
+    deviation_s = row.values.get(f"{metric}_std_s") or 0
+    if deviation_s <= mean_s:
+        return bounds.exactly(mean_s)
+    # A call lasts at least as long as its kernels.
     floor_s = (row.values.get("compute_mean_s") or 0) if metric == "total" else 0
-    steady_s = max(floor_s, mean_s - (deviation_s or 0) / math.sqrt(samples)) if samples else floor_s
+    steady_s = max(floor_s, mean_s - deviation_s / math.sqrt(calls)) if calls else floor_s
     return bounds.between(steady_s, steady_s, mean_s)
+
+
+def _left_out(names: Sequence[str], reason: str) -> Iterator[run.Caveat]:
+    if names:
+        message = f"Left out {units.counted(len(names), 'program')} that {reason}, such as {names[0]}."
+        yield run.Caveat(kind="unmatched", message=message)

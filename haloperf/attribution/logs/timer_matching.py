@@ -1,9 +1,9 @@
-"""The same timers in two builds' reports, and a statistic that both have."""
+"""Finding the same timers in the reports of two builds, and a statistic that both have."""
 
 import collections
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import Final, TypeAlias
+from collections.abc import Callable, Collection, Iterable
+from typing import Final, NamedTuple, TypeAlias
 
 from haloperf.attribution.logs import means, programs
 from haloperf.attribution.runs import comparison
@@ -11,25 +11,32 @@ from haloperf.errors import InputError
 from haloperf.results import timer_report
 
 _RENAMED = {"nh_hdiff_run": "nh_hdiff", "nh_hdiff_run_initial": "nh_hdiff_initial_run"}
-_CUT_WIDTHS = (80, *range(29, 10, -3))  # The aggregated table's, and that of one rank's at each depth.
+# Where ICON cuts names: in the aggregated table, and at each depth of a single rank's table.
+_CUT_WIDTHS = (80, *range(29, 10, -3))
 # Fortran times each compiled variant of a program by itself.
 _VARIANT = re.compile(r"_(first|last|skip?)$")
+_GT4PY_KINDS = ("total", "compute")
+_MORE_OFTEN = 1.5  # From this ratio of calls per step on, single calls of a timer are not the same thing.
 
 Statistic: TypeAlias = Callable[[timer_report.Row], float | None]
+# In the order of preference. A PETSc stage in text has only its mean, which must stand beside its events' maxima.
 _STATISTICS: Final[dict[str, Statistic]] = {
-    "t_min, the shortest call on any rank": lambda row: None if row.kind in ("total", "compute") else row.t_min_s,
+    "t_min, the shortest call on any rank": lambda row: None if row.kind in _GT4PY_KINDS else row.t_min_s,
     "compute, the mean call": lambda row: row.values.get("compute_steady_s") or row.values.get("compute_mean_s"),
     "total, the mean call": lambda row: row.values.get("total_steady_s") or row.values.get("total_mean_s"),
     "the total, as the mean over ranks": lambda row: (
         None if row.kind == "stage" and not row.totals_s else row.total_avg_s
     ),
     "the total, as the maximum over ranks": lambda row: row.total_avg_s if row.kind == "stage" else row.total_max_s,
-    "the total, summed over processes": lambda row: None if row.kind in ("total", "compute") else row.total_sum_s,
+    "the total, summed over processes": lambda row: None if row.kind in _GT4PY_KINDS else row.total_sum_s,
 }
 
 
 class TimerPair(comparison.TimerChange, frozen=True, kw_only=True):
-    """`note` says where a row departs from the comparison's statistic. The means are without first calls."""
+    """One timer on both sides. The means are without first calls.
+
+    `note` says where the times depart from the comparison's statistic.
+    """
 
     parent: str | None = None
     candidate_name: str | None = None
@@ -39,125 +46,169 @@ class TimerPair(comparison.TimerChange, frozen=True, kw_only=True):
     note: str | None = None
 
 
+class _Key(NamedTuple):
+    """What makes a timer the same in two reports."""
+
+    name: str
+    group: int | str | None  # A PETSc stage's number, or the parent in Kokkos.
+    occurrence: int
+
+
 def usual_name(name: str) -> str:
-    """Undo the renaming between builds."""
+    """Return the name that Fortran gives a timer which a port has renamed."""
     return _RENAMED.get(name, name)
 
 
-def pairs(baseline: timer_report.Report, candidate: timer_report.Report) -> tuple[str, list[TimerPair]]:
-    """Name the statistic, and list the timers of either side."""
-    if (baseline.format == "GT4Py") != (candidate.format == "GT4Py"):
-        raise InputError("GT4Py metrics and timers are not the same thing. Compare two timer reports, with --programs.")
-    sides = baseline, candidate
-    usable = (
-        item for item in _STATISTICS.items() if all(any(item[1](row) is not None for row in s.timers) for s in sides)
-    )
-    if not (found := next(usable, None)):
-        raise InputError(
-            f"{baseline.place} and {candidate.place} share no statistic in seconds. GT4Py's total and compute are "
-            "different things, and so are maxima and sums over ranks."
-        )
-    return found[0], [_pair(old, new, found[1], baseline, candidate) for old, new in _matched(baseline, candidate)]
-
-
-def of_programs(timers: timer_report.Report, costs: programs.Programs) -> list[TimerPair]:
-    """Set Fortran's timers of single programs against GT4Py's kernels, per step: they open twice for some calls."""
-    before = program_times_s(timers, costs.costs)
-    after = {name: cost.kernel.s * cost.calls_per_step for name, cost in costs.costs.items() if cost.kernel}
-    return [
-        TimerPair(name, s, after.get(name), _ratio(s, after.get(name)), note="per step") for name, s in before.items()
+def pairs(baseline: means.Table, candidate: means.Table) -> tuple[str, list[TimerPair]]:
+    """Return the name of the statistic, and a pair for each timer that either side has."""
+    statistic = _shared_statistic(baseline.report, candidate.report)
+    old_timers = _keyed(baseline)
+    new_timers = _keyed(candidate)
+    if "ICON" in (baseline.report.format, candidate.report.format):
+        _complete_cut_names(old_timers, new_timers)
+        _complete_cut_names(new_timers, old_timers)
+    return statistic, [
+        _pair(timer, old_timers.get(key), new_timers.get(key), _STATISTICS[statistic], (baseline, candidate))
+        for key, timer in _either(old_timers, new_timers).items()
     ]
 
 
-def program_times_s(timers: timer_report.Report, names: Iterable[str]) -> dict[str, float]:
-    """Return the time per step of each of the programs that ICON's table has, in all their variants."""
-    names, found = list(names), collections.defaultdict[str, float](float)
-    for name in dict.fromkeys(row.name for row in timers.timers):
-        whole = _whole_name(_VARIANT.sub("", name), names) or _whole_name(name, names)
-        if whole and (time := means.per_step(timers, name)):
-            found[whole] += time.s
-    return dict(found)
+def of_programs(fortran: means.Table, costs: programs.Programs) -> list[TimerPair]:
+    """Pair Fortran's timers of single programs with GT4Py's kernels.
+
+    They are compared per step, because Fortran opens some of these timers twice for one call.
+    """
+    kernels_s = costs.kernels_s
+    return [
+        TimerPair(name, fortran_s, kernels_s.get(name), _ratio(fortran_s, kernels_s.get(name)), note="per step")
+        for name, fortran_s in program_times_s(fortran, costs.costs).items()
+    ]
 
 
-def _whole_name(name: str, names: Iterable[str]) -> str | None:
-    longer = [other for other in names if other.startswith(name)]
-    return name if name in longer else longer[0] if len(longer) == 1 and len(name) in _CUT_WIDTHS else None
+def program_times_s(table: means.Table, names: Collection[str]) -> dict[str, float]:
+    """Return the time per step of each of the named programs that ICON's table has, summed over its variants."""
+    times_s: dict[str, float] = {}
+    for name in dict.fromkeys(timer.name for timer in table.timers):
+        program = _whole_name(_VARIANT.sub("", name), names) or _whole_name(name, names)
+        time = table.per_step(name)
+        if program and time:
+            times_s[program] = times_s.get(program, 0.0) + time.s
+    return times_s
 
 
-def _matched(
-    baseline: timer_report.Report, candidate: timer_report.Report
-) -> Iterator[tuple[timer_report.Row | None, timer_report.Row | None]]:
-    old, new = _keyed(baseline), _keyed(candidate)
-    if "ICON" in (baseline.format, candidate.format):
-        for short, long in ((old, new), (new, old)):
-            for key in [key for key in short if key not in long]:
-                if whole := _whole_name(key[0], [other[0] for other in long if other not in short]):
-                    short[whole, *key[1:]] = short.pop(key)
-    return ((old.get(key), new.get(key)) for key in old | new)
+def _shared_statistic(baseline: timer_report.Report, candidate: timer_report.Report) -> str:
+    if (baseline.format == "GT4Py") != (candidate.format == "GT4Py"):
+        raise InputError("GT4Py metrics and timers are not the same thing. Compare two timer reports, with --programs.")
+    for name, statistic in _STATISTICS.items():
+        if _has(baseline, statistic) and _has(candidate, statistic):
+            return name
+    raise InputError(
+        f"{baseline.place} and {candidate.place} share no statistic in seconds. GT4Py's total and compute are "
+        "different things, and so are maxima and sums over ranks."
+    )
 
 
-def _keyed(timers: timer_report.Report) -> dict[tuple[str, object, int], timer_report.Row]:
-    """A stage's name may hold the problem's size, so its events go by its number."""
-    keyed: dict[tuple[str, object, int], timer_report.Row] = {}
-    seen, stage = collections.Counter[object](), 0
-    for row in timers.timers:
-        stage += row.kind == "stage"
-        name = programs.name_of(row.name) if timers.format == "GT4Py" else usual_name(row.name)
-        key = ("" if row.kind == "stage" else name), stage or (row.parent if timers.format == "Kokkos" else None)
-        seen[key] += 1
-        keyed[*key, seen[key]] = row
-    return keyed
+def _has(report: timer_report.Report, statistic: Statistic) -> bool:
+    return any(statistic(row) is not None for row in report.timers)
+
+
+def _whole_name(name: str, whole_names: Iterable[str]) -> str | None:
+    """Find a name among others, also if ICON has cut it and only one of them starts with it."""
+    matches = [whole for whole in whole_names if whole.startswith(name)]
+    if name in matches:
+        return name
+    return matches[0] if len(matches) == 1 and len(name) in _CUT_WIDTHS else None
+
+
+def _keyed(table: means.Table) -> dict[_Key, means.Timer]:
+    """Give each timer its key. A PETSc stage's name may hold the problem's size, so stages go by their number."""
+    format = table.report.format
+    timers: dict[_Key, means.Timer] = {}
+    occurrences = collections.Counter[object]()
+    stage = 0
+    for timer in table.timers:
+        name = programs.name_of(timer.name) if format == "GT4Py" else usual_name(timer.name)
+        if timer.row.kind == "stage":
+            stage += 1
+            name = ""
+        parent = timer.row.parent if format == "Kokkos" else None
+        group = stage or parent
+        occurrences[name, group] += 1
+        timers[_Key(name, group, occurrences[name, group])] = timer
+    return timers
+
+
+def _complete_cut_names(timers: dict[_Key, means.Timer], others: dict[_Key, means.Timer]) -> None:
+    """Move each timer whose name was cut to the key that it has on the other side."""
+    for key in [key for key in timers if key not in others]:
+        unmatched_names = [other.name for other in others if other not in timers]
+        if whole := _whole_name(key.name, unmatched_names):
+            timers[key._replace(name=whole)] = timers.pop(key)
+
+
+def _either(old: dict[_Key, means.Timer], new: dict[_Key, means.Timer]) -> dict[_Key, means.Timer]:
+    """Return the baseline's timers, and then those that only the candidate has."""
+    return old | {key: timer for key, timer in new.items() if key not in old}
 
 
 def _pair(
-    old: timer_report.Row | None,
-    new: timer_report.Row | None,
+    shown: means.Timer,
+    old: means.Timer | None,
+    new: means.Timer | None,
     statistic: Statistic,
-    baseline: timer_report.Report,
-    candidate: timer_report.Report,
+    tables: tuple[means.Table, means.Table],
 ) -> TimerPair:
-    sides = (old, baseline), (new, candidate)
-    values = [statistic(row) if row else None for row, _ in sides]
-    steady = [
-        means.steady_call_s(row, timers.ranks) if row and row.t_min_s is not None else None for row, timers in sides
-    ]
+    """Compare one timer. `shown` is the side's timer that gives the pair its name."""
+    baseline, candidate = tables
+    of_gt4py = baseline.report.format == "GT4Py"
+    old_s, new_s = (statistic(timer.row) if timer else None for timer in (old, new))
+    old_mean_s, new_mean_s = (_mean_call_s(timer) for timer in (old, new))
     note = None
-    if old and new and _opens_differently(old, new, baseline, candidate):
-        per_step = (means.per_step(timers, row.name) for row, timers in ((old, baseline), (new, candidate)))
-        values = steady = [time.s if time else None for time in per_step]
+    if old and new and _opens_differently(_calls_per_step(old, baseline), _calls_per_step(new, candidate)):
+        old_s = old_mean_s = _per_step_s(old, baseline)
+        new_s = new_mean_s = _per_step_s(new, candidate)
         note = "per step, as it opens more often in one"
-    elif baseline.format == "GT4Py" and any(_spoiled(row, statistic) for row in (old, new) if row):
+    elif of_gt4py and any(_is_spoiled(timer.row, statistic) for timer in (old, new) if timer):
         note = "a first call spoils the mean"
-    first = old or new or timer_report.Row(name="")
     return TimerPair(
-        programs.name_of(first.name) if baseline.format == "GT4Py" else first.name,
-        values[0],
-        values[1],
-        _ratio(*values),
-        parent=first.parent,
+        programs.name_of(shown.name) if of_gt4py else shown.name,
+        old_s,
+        new_s,
+        _ratio(old_s, new_s),
+        parent=shown.row.parent,
         candidate_name=new.name if new else None,
-        baseline_mean_s=steady[0],
-        candidate_mean_s=steady[1],
-        mean_ratio=_ratio(*steady),
+        baseline_mean_s=old_mean_s,
+        candidate_mean_s=new_mean_s,
+        mean_ratio=_ratio(old_mean_s, new_mean_s),
         note=note,
     )
 
 
-def _spoiled(row: timer_report.Row, statistic: Statistic) -> bool:
-    metric = "compute" if statistic(row) == row.values.get("compute_mean_s") else "total"
-    return row.calls is None and (row.values.get(f"{metric}_std_s") or 0) > (statistic(row) or 0)
+def _mean_call_s(timer: means.Timer | None) -> float | None:
+    return timer.steady_call_s if timer and timer.row.t_min_s is not None else None
 
 
-def _opens_differently(
-    old: timer_report.Row, new: timer_report.Row, baseline: timer_report.Report, candidate: timer_report.Report
-) -> bool:
-    rates = [
-        (row.calls or 0) / (timers.ranks or 1) / steps
-        for row, timers in ((old, baseline), (new, candidate))
-        if (steps := means.steps(timers))
-    ]
-    return len(rates) == 2 and min(rates) >= 1 and max(rates) / min(rates) > 1.5
+def _per_step_s(timer: means.Timer, table: means.Table) -> float | None:
+    time = table.per_step(timer.name)
+    return time.s if time else None
 
 
-def _ratio(old: float | None, new: float | None) -> float | None:
-    return new / old if old and new is not None else None
+def _calls_per_step(timer: means.Timer, table: means.Table) -> float:
+    """Return a rank's calls in one step, or 0 if the report does not tell."""
+    return (timer.row.calls or 0) / (table.report.ranks or 1) / table.steps if table.steps else 0
+
+
+def _opens_differently(old_calls: float, new_calls: float) -> bool:
+    fewer, more = sorted((old_calls, new_calls))
+    return fewer >= 1 and more / fewer > _MORE_OFTEN
+
+
+def _is_spoiled(row: timer_report.Row, statistic: Statistic) -> bool:
+    """Tell whether a mean from GT4Py's text holds a long first call, which makes the deviation exceed it."""
+    mean_s = statistic(row)
+    metric = "compute" if mean_s == row.values.get("compute_mean_s") else "total"
+    return row.calls is None and (row.values.get(f"{metric}_std_s") or 0) > (mean_s or 0)
+
+
+def _ratio(old_s: float | None, new_s: float | None) -> float | None:
+    return new_s / old_s if old_s and new_s is not None else None

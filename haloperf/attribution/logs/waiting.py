@@ -1,4 +1,4 @@
-"""The time in a report's communication timers, parted into communication and waiting."""
+"""The time in a report's communication timers, parted into communication and waiting for other ranks."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -7,88 +7,143 @@ from haloperf.attribution.logs import means, timer_roles
 from haloperf.results import bounds, timer_report
 from haloperf.results.bounds import Bounds
 
-_LATE_SHARE = 0.01
+_LATE_SHARE = 0.01  # Of the whole. With less waiting than this, no rank is named as late.
 
 
 @dataclasses.dataclass(frozen=True)
-class Timed:
-    """One chosen timer's mean, its least and most on a rank, and the time of its calls if each were the shortest."""
+class CommunicationTimer:
+    """A chosen timer's total: the mean over ranks, and the least and the most on any rank where those are known.
 
-    chosen: timer_roles.Chosen
+    `floor_s` is what a rank's calls would take if each were as short as the shortest.
+    """
+
+    row: timer_report.Row
+    role: timer_roles.Role
+    disjoint: bool
     mean: Bounds
-    least: float | None
-    most: float | None
-    floor: float
+    least_s: float | None
+    most_s: float | None
+    floor_s: float
 
 
-def of_chosen(
-    chosen: Sequence[timer_roles.Chosen], timers: timer_report.Report, ranks: int | None, factor: float, steady: bool
-) -> Iterator[Timed]:
-    """Scale the timers by `factor`. `steady` leaves their first calls out."""
-    for one in chosen:
-        row = one.row
-        spoiled = steady and means.first_call(row, ranks)
-        if mean := (means.steady_per_rank if spoiled else means.per_rank)(row, timers, ranks):
-            least = 0.0 if row.ranks and ranks and row.ranks < ranks else row.total_min_s
-            floor = (row.t_min_s or 0) * (row.calls or 0) / (ranks or 1)
-            yield Timed(one, (mean * factor), None if spoiled or factor != 1 else least, row.total_max_s, floor)
+def communication_timers(
+    chosen: Sequence[timer_roles.Chosen], ranks: int | None, factor: float, *, without_first_calls: bool
+) -> Iterator[CommunicationTimer]:
+    """Yield those of the chosen timers that have a time, with their means multiplied by `factor`."""
+    for choice in chosen:
+        timer = choice.timer
+        row = timer.row
+        drops_first_call = without_first_calls and timer.first_call is not None
+        mean = timer.steady_total if drops_first_call else timer.total
+        if not mean:
+            continue
+        if drops_first_call or factor != 1:
+            least_s = None  # The report's minimum does not go with a corrected mean.
+        elif row.ranks and ranks and row.ranks < ranks:
+            least_s = 0.0  # Some rank never ran the timer.
+        else:
+            least_s = row.total_min_s
+        floor_s = (row.t_min_s or 0) * (row.calls or 0) / (ranks or 1)
+        yield CommunicationTimer(row, choice.role, choice.disjoint, mean * factor, least_s, row.total_max_s, floor_s)
 
 
-def _counted(timed: Sequence[Timed]) -> Sequence[Timed]:
-    """Return the exchange timers that are sure not to overlap, and that hold most."""
-    exchanges = [one for one in timed if one.chosen.role == "exchange"]
-    choices = [[one for one in exchanges if one.chosen.apart], *([one] for one in exchanges if not one.chosen.apart)]
-    return max(choices, key=lambda choice: sum(one.mean.s for one in choice))
+def inside_timers(timers: Sequence[CommunicationTimer], whole_s: float) -> Bounds:
+    """Return the time in all the timers. It reaches from what is sure not to overlap up to their sum."""
+    waits = [timer for timer in timers if timer.role == "waiting"]
+    sure = bounds.total(timer.mean for timer in (*_disjoint_exchanges(timers), *waits))
+    sum_s = sum(timer.mean.high_s for timer in timers)
+    return bounds.between(sure.low_s, sure.s, sum_s).clipped(whole_s)
 
 
-def inside_timers(timed: Sequence[Timed], whole_s: float) -> Bounds:
-    """Return the time in all of them: from what is sure not to overlap, up to their sum."""
-    sure = bounds.total(one.mean for one in (*_counted(timed), *(t for t in timed if t.chosen.role == "waiting")))
-    return (bounds.between(sure.low_s, sure.s, sum(t.mean.high_s for t in timed))).clipped(whole_s)
+def communication_and_waiting(
+    timers: Sequence[CommunicationTimer], whole_s: float, ranks: int | None
+) -> tuple[Bounds, Bounds]:
+    """Part the time in the timers.
 
-
-def parted(timed: Sequence[Timed], whole_s: float, ranks: int | None) -> tuple[Bounds, Bounds]:
-    """Return communication and waiting. The rank that spends least time in exchanges waits least."""
-    counted, inside = _counted(timed), inside_timers(timed, whole_s)
+    The rank that spends least time in exchanges waits least. The central values assume that it never waits.
+    """
+    inside = inside_timers(timers, whole_s)
     if ranks == 1:
         return inside, bounds.ZERO
-    waiting_s = min(inside.s, sum(one.mean.s for one in timed if one.chosen.role == "waiting"))
-    mean = bounds.total(one.mean for one in counted)
-    least_s = sum(one.mean.s if one.least is None else min(one.least, one.mean.s) for one in counted)
-    # That rank may be the slowest in each other timer.
-    most_s = sum(one.mean.high_s if one.most is None else one.most for one in counted)
-    ceiling_s = min([mean.high_s, *(most_s - t.most + t.least for t in counted if t.most and t.least is not None)])
-    if (totals_s := by_rank(timed)) and len(totals_s) == ranks:
-        least_s = ceiling_s = min(totals_s.values())
-    floor_s = min(sum(one.floor for one in counted), least_s := min(least_s, inside.s - waiting_s))
-    unsure_s = max(0, inside.high_s - waiting_s - mean.high_s)
-    return (
-        (bounds.between(floor_s, least_s, ceiling_s + unsure_s)).clipped(whole_s),
-        bounds.between(waiting_s + max(0, mean.low_s - ceiling_s), inside.s - least_s, inside.high_s - floor_s),
-    )
+    exchanges = _disjoint_exchanges(timers)
+    in_exchanges = bounds.total(timer.mean for timer in exchanges)
+    sure_waiting_s = min(inside.s, sum(timer.mean.s for timer in timers if timer.role == "waiting"))
+    # Timers that overlap or that hold other work may be communication, waiting or neither.
+    unsure_s = max(0, inside.high_s - sure_waiting_s - in_exchanges.high_s)
+
+    quickest_s, quickest_at_most_s = _quickest_rank_s(timers, ranks)
+    communication_s = min(quickest_s, inside.s - sure_waiting_s)
+    floor_s = min(sum(timer.floor_s for timer in exchanges), communication_s)
+    communication = bounds.between(floor_s, communication_s, quickest_at_most_s + unsure_s)
+
+    least_waiting_s = sure_waiting_s + max(0, in_exchanges.low_s - quickest_at_most_s)
+    waiting = bounds.between(least_waiting_s, inside.s - communication_s, inside.high_s - floor_s)
+    return communication.clipped(whole_s), waiting
 
 
-def by_rank(timed: Sequence[Timed]) -> dict[int, float]:
-    """Return each rank's time in exchanges, if the report lists it."""
-    counted = _counted(timed)
-    totals = [one.chosen.row.totals_s for one in counted]
-    usable = all(one.least is not None for one in counted)
-    return {rank: sum(of.get(rank, 0) for of in totals) for own in totals for rank in own} if usable else {}
+def exchanges_by_rank_s(timers: Sequence[CommunicationTimer]) -> dict[int, float]:
+    """Return each rank's time in exchanges. It is empty unless the report lists single ranks."""
+    exchanges = _disjoint_exchanges(timers)
+    if any(timer.least_s is None for timer in exchanges):
+        return {}
+    totals_s: dict[int, float] = {}
+    for timer in exchanges:
+        for rank, total_s in timer.row.totals_s.items():
+            totals_s[rank] = totals_s.get(rank, 0) + total_s
+    return totals_s
 
 
-def late_rank(timers: timer_report.Report, timed: Sequence[Timed], imbalance: Bounds, whole_s: float) -> int | None:
+def late_rank(
+    report: timer_report.Report, timers: Sequence[CommunicationTimer], waiting: Bounds, whole_s: float
+) -> int | None:
     """Name the rank that waits least, if the others surely wait."""
-    if imbalance.low_s < _LATE_SHARE * whole_s or timers.format == "Kokkos":  # Its files hold no rank.
+    if waiting.low_s < _LATE_SHARE * whole_s:
         return None
-    if timers.busiest_rank is not None or not (counted := _counted(timed)):
-        return timers.busiest_rank
-    totals_s, largest = by_rank(timed), max(counted, key=lambda one: one.mean.s)
-    return min(totals_s, key=totals_s.__getitem__, default=largest.chosen.row.total_min_rank)
+    if report.format == "Kokkos":  # Its files hold no rank.
+        return None
+    if report.busiest_rank is not None:
+        return report.busiest_rank
+    if totals_s := exchanges_by_rank_s(timers):
+        return min(totals_s, key=totals_s.__getitem__)
+    if exchanges := _disjoint_exchanges(timers):
+        return max(exchanges, key=lambda timer: timer.mean.s).row.total_min_rank
+    return None
 
 
-def uncovered_s(timers: timer_report.Report, timed: Sequence[Timed], whole_s: float, ranks: int | None) -> float:
-    """Return the part of ICON's step in which no timer is around the exchanges."""
-    names = [one.chosen.row.name for one in timed]
-    sections = [timers.row(name.removesuffix(".exch")) for name in names if name.endswith(".exch")]
-    covered_s = sum(mean.s for row in sections if row and (mean := means.steady_per_rank(row, timers, ranks)))
+def uncovered_s(table: means.Table, timers: Sequence[CommunicationTimer], whole_s: float) -> float:
+    """Return the part of ICON's step in which no timer is around the exchanges.
+
+    A timer such as nh_solve.exch covers only its own section, whereas exch_data covers the whole step.
+    """
+    covered_s = 0.0
+    for timer in timers:
+        if timer.row.name.endswith(".exch"):
+            section = table.by_name.get(timer.row.name.removesuffix(".exch"))
+            if section and section.steady_total:
+                covered_s += section.steady_total.s
     return max(0, whole_s - covered_s) if covered_s else 0
+
+
+def _disjoint_exchanges(timers: Sequence[CommunicationTimer]) -> list[CommunicationTimer]:
+    """Return the set of exchange timers that is sure not to overlap and that holds most time."""
+    exchanges = [timer for timer in timers if timer.role == "exchange"]
+    disjoint = [timer for timer in exchanges if timer.disjoint]
+    singles = [[timer] for timer in exchanges if not timer.disjoint]
+    return max([disjoint, *singles], key=lambda group: sum(timer.mean.s for timer in group))
+
+
+def _quickest_rank_s(timers: Sequence[CommunicationTimer], ranks: int | None) -> tuple[float, float]:
+    """Return the time in exchanges of the rank that spends least in them: at face value, and at most."""
+    totals_s = exchanges_by_rank_s(timers)
+    if totals_s and len(totals_s) == ranks:
+        least_s = min(totals_s.values())
+        return least_s, least_s
+    exchanges = _disjoint_exchanges(timers)
+    least_s = sum(timer.mean.s if timer.least_s is None else min(timer.least_s, timer.mean.s) for timer in exchanges)
+    all_maxima_s = sum(timer.mean.high_s if timer.most_s is None else timer.most_s for timer in exchanges)
+    at_most_s = sum(timer.mean.high_s for timer in exchanges)
+    for timer in exchanges:
+        if timer.most_s and timer.least_s is not None:
+            # The quickest rank in this timer may be the slowest in each of the others.
+            at_most_s = min(at_most_s, all_maxima_s - timer.most_s + timer.least_s)
+    return least_s, at_most_s

@@ -1,8 +1,8 @@
-"""A workload's costs from ICON's timers and GT4Py's metrics."""
+"""Fitting a workload's costs to ICON's timers and GT4Py's metrics."""
 
 import collections
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Final
 
 from msgspec.structs import replace
@@ -10,74 +10,73 @@ from msgspec.structs import replace
 from haloperf.attribution.logs import means, programs, timer_matching
 from haloperf.errors import InputError
 from haloperf.prediction.calibration import templates
-from haloperf.results import timer_report
 from haloperf.workload import format, unrolling
 
 PROFILE: Final = "calibrated"
-_FORTRAN = "openacc"
+_FORTRAN = "openacc"  # The profile whose shares are assumed within a timer.
+_ALL_ESTIMATED: Final = ("device_us", "host_us")
+_MOST_CALLS = 1000
+_LONGEST_NAME = 200
 
 
 def from_metrics(template: format.Workload | None, costs: programs.Programs) -> format.Workload:
-    """Take each program's own costs. Without a template, the step is the programs in a row."""
+    """Give each program the costs that were measured for it. Without a template, the step is the programs in a row."""
     workload = template or _in_a_row(costs)
+    by_valid_name = {valid_name(name): cost for name, cost in reversed(costs.costs.items())}
     fitted = {}
     for name, program in workload.programs.items():
-        own = costs.costs.get(name) or next((c for key, c in costs.costs.items() if valid_name(key) == name), None)
-        if own and not own.kernel:
-            raise InputError(
-                "The metrics have no compute, which is the kernels' time: set GT4PY_COLLECT_METRICS_LEVEL=30."
-            )
-        device_us, host_us = (
-            part.s * 1e6 if part else 0.0 for part in ((own.kernel, own.host) if own else (None, None))
-        )
-        estimated = not own or own.estimated or not own.host
-        fitted[name] = _costing(program, format.Cost(device_us, host_us, ("device_us", "host_us") if estimated else ()))
+        measured = costs.costs.get(name) or by_valid_name.get(name)
+        fitted[name] = _with_cost(program, _cost_from(measured))
     return replace(workload, programs=fitted)
 
 
-def from_timers(template: format.Workload, timers: timer_report.Report) -> format.Workload:
-    """Take the programs that have timers, and share out the rest of each group and section as the template does."""
+def from_timers(template: format.Workload, log: means.Table) -> format.Workload:
+    """Fit the kernels to ICON's timers.
+
+    A program with a timer of its own starts from that time, and any other from the template's. The programs of each
+    group, and then those of each section, are scaled together until they add up to that timer.
+    """
     calls = templates.calls_per_step(template)
-    prior = {name: p.cost.get(_FORTRAN) or next(iter(p.cost.values())) for name, p in template.programs.items()}
-    timed = timer_matching.program_times_s(timers, calls)
-    step_s = {name: timed.get(name, prior[name].device_us * 1e-6 * count) for name, count in calls.items()}
-    sections, groups = collections.defaultdict(set), collections.defaultdict(set)
-    for op in (op for op in unrolling.unroll(template, "off") if op.action == "program"):
-        sections[op.section].add(op.name)
-        groups[template.programs[op.name].timer or ""].add(op.name)
-    targets = {name: s for name in (*groups, *sections) if (s := work_s(timers, name)) is not None}
-    if not targets.keys() & sections.keys():
+    priors = {name: _prior_cost(program) for name, program in template.programs.items()}
+    timed_s = timer_matching.program_times_s(log, calls)
+    step_s = {name: timed_s.get(name, priors[name].device_us * 1e-6 * count) for name, count in calls.items()}
+
+    groups, sections = _programs_by_timer(template)
+    targets_s = work_s(log, [*groups, *sections])
+    if not any(name in targets_s for name in sections):
         raise InputError(
-            f"{timers.place} has none of the timers {', '.join(sections)}, with their calls and the steps'."
+            f"{log.report.place} has none of the timers {', '.join(sections)}, with their calls and the steps'."
         )
     for name, members in (*groups.items(), *sections.items()):
-        if name in targets:
-            _share_out(step_s, members, targets[name])
-    fitted = {
-        name: _costing(
-            program,
-            format.Cost(step_s.get(name, 0) / max(1, calls[name]) * 1e6, prior[name].host_us, ("device_us", "host_us")),
-        )
-        for name, program in template.programs.items()
-    }
+        if name in targets_s:
+            step_s |= _scaled_to(targets_s[name], members, step_s)
+
+    fitted = {}
+    for name, program in template.programs.items():
+        call_us = step_s.get(name, 0) / max(1, calls[name]) * 1e6
+        fitted[name] = _with_cost(program, format.Cost(call_us, priors[name].host_us, _ALL_ESTIMATED))
     # The timers hold the reduction's time already.
-    readbacks = {name: replace(one, flattened_us=0.0) for name, one in template.readbacks.items()}
+    readbacks = {name: replace(readback, flattened_us=0.0) for name, readback in template.readbacks.items()}
     return replace(template, programs=fitted, readbacks=readbacks)
 
 
-def work_s(timers: timer_report.Report, name: str) -> float | None:
-    """Return a timer's steady time per step, less its exchanges."""
-    spelled = next((row.name for row in timers.timers if timer_matching.usual_name(row.name) == name), "")
-    whole, exchanges = means.per_step(timers, spelled), means.per_step(timers, f"{name}.exch")
-    return max(0, whole.s - (exchanges.s if exchanges else 0)) if whole else None
+def work_s(log: means.Table, names: Iterable[str]) -> dict[str, float]:
+    """Return the steady time per step, less its exchanges, of each of the named timers that a log has."""
+    names_in_log = {timer_matching.usual_name(timer.name): timer.name for timer in reversed(log.timers)}
+    times_s = {}
+    for name in names:
+        if name in names_in_log and (whole := log.per_step(names_in_log[name])):
+            exchanges = log.per_step(f"{name}.exch")
+            times_s[name] = max(0, whole.s - (exchanges.s if exchanges else 0))
+    return times_s
 
 
 def finished(
     workload: format.Workload, source: str, cells: int | None, levels: int | None, *, waits: bool
 ) -> format.Workload:
     """Name the profile, and say for which grid its costs hold. `waits` makes the timers wait, as ICON's do."""
-    old = workload.reference
-    reference = replace(old, scaled=cells is not None, assumed=cells is None, levels=levels or old.levels)
+    levels = levels or workload.reference.levels
+    reference = replace(workload.reference, scaled=cells is not None, assumed=cells is None, levels=levels)
     if cells:
         reference = replace(reference, cells=cells, edges=cells * 3 // 2, vertices=cells // 2 + 1)
     sections = tuple(replace(section, waits=waits) for section in workload.sections)
@@ -86,24 +85,57 @@ def finished(
 
 
 def valid_name(name: str) -> str:
-    """Make a name one that a workload takes."""
-    return re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_.-]", "_", name)[:200]
+    """Turn any name into one that a workload accepts."""
+    return re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_.-]", "_", name)[:_LONGEST_NAME]
 
 
-def _share_out(step_s: dict[str, float], members: Iterable[str], target_s: float) -> None:
-    members = list(members)
-    so_far_s = sum(step_s[name] for name in members)
-    for name in members:
-        step_s[name] = step_s[name] * target_s / so_far_s if so_far_s else target_s / len(members)
+def _cost_from(measured: programs.ProgramCost | None) -> format.Cost:
+    """Turn a program's metrics into its cost. A time that was not measured is 0, and marks the cost as estimated."""
+    if not measured:
+        return format.Cost(0.0, 0.0, _ALL_ESTIMATED)
+    if not measured.kernel:
+        raise InputError("The metrics have no compute, which is the kernels' time: set GT4PY_COLLECT_METRICS_LEVEL=30.")
+    device_us = measured.kernel.s * 1e6
+    if not measured.host:
+        return format.Cost(device_us, 0.0, _ALL_ESTIMATED)
+    return format.Cost(device_us, measured.host.s * 1e6, _ALL_ESTIMATED if measured.estimated else ())
 
 
-def _costing(program: format.Program, cost: format.Cost) -> format.Program:
+def _prior_cost(program: format.Program) -> format.Cost:
+    """Return a template's cost of a program in Fortran, or else in its first profile."""
+    return program.cost.get(_FORTRAN) or next(iter(program.cost.values()))
+
+
+def _programs_by_timer(template: format.Workload) -> tuple[dict[str, set[str]], dict[str, set[str]]]:
+    """Return the programs in each group's timer, and those in each section's."""
+    groups = collections.defaultdict(set)
+    sections = collections.defaultdict(set)
+    for op in unrolling.unroll(template, "off"):
+        if op.action == "program":
+            sections[op.section].add(op.name)
+            if group := template.programs[op.name].timer:
+                groups[group].add(op.name)
+    return groups, sections
+
+
+def _scaled_to(target_s: float, members: Collection[str], step_s: dict[str, float]) -> dict[str, float]:
+    """Scale the times of some programs so that they add up to a target. If all are 0, they get equal parts."""
+    sum_s = sum(step_s[name] for name in members)
+    if not sum_s:
+        return dict.fromkeys(members, target_s / len(members))
+    return {name: step_s[name] * target_s / sum_s for name in members}
+
+
+def _with_cost(program: format.Program, cost: format.Cost) -> format.Program:
     rounded = replace(cost, device_us=round(cost.device_us, 2), host_us=round(cost.host_us, 2))
     return replace(program, cost={PROFILE: rounded})
 
 
 def _in_a_row(costs: programs.Programs) -> format.Workload:
-    counts = {valid_name(name): min(1000, max(1, round(cost.calls_per_step))) for name, cost in costs.costs.items()}
+    """Make a workload that calls the programs one after the other, without exchanges."""
+    counts = {
+        valid_name(name): min(_MOST_CALLS, max(1, round(cost.calls_per_step))) for name, cost in costs.costs.items()
+    }
     sequence = tuple(format.Entry(program=name) for name, count in counts.items() for _ in range(count))
     return format.Workload(
         format=format.FORMAT_VERSION,

@@ -1,5 +1,6 @@
-"""From reports to a workload's text, and how good it is."""
+"""Calibrating a workload from ICON's timers and GT4Py's metrics, and saying how far its replay is from them."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from haloperf.attribution.logs import means, programs
@@ -10,7 +11,10 @@ from haloperf.workload import format
 
 
 class Calibration(provenance.Sourced, frozen=True):
-    """`toml` is the workload. The distances are of timers without their exchanges, or of `whole_steps`."""
+    """A calibrated workload as TOML, with the distances of its replay from what was measured.
+
+    The distances are of whole steps if `whole_steps` is set, and otherwise of timers without their exchanges.
+    """
 
     toml: str
     distances: tuple[residuals.Distance, ...]
@@ -19,60 +23,91 @@ class Calibration(provenance.Sourced, frozen=True):
     whole_steps: bool = False
 
 
+@dataclasses.dataclass(frozen=True)
+class _Fit:
+    """A workload with fitted costs, and what the fit had to assume."""
+
+    workload: format.Workload
+    assumed: str
+    notes: Sequence[str]
+    warnings: Sequence[run.Caveat] = ()
+    kernels_s: dict[str, float] = dataclasses.field(default_factory=dict)  # Each program's, as measured per step.
+
+
 def program_costs(
-    metrics: Sequence[timer_report.Report], logs: Sequence[timer_report.Report], workload: str | None
+    metrics: Sequence[timer_report.Report], logs: Sequence[means.Table], workload: str | None
 ) -> tuple[programs.Programs, format.Workload | None]:
-    """Cost the programs by the calls of their workload. The first log is of the metrics' own build."""
-    template = templates.choose({programs.name_of(row.name) for one in metrics for row in one.timers}, workload, logs)
-    schedule = (template.name, templates.calls_per_step(template)) if template else None
-    return programs.costs(metrics, schedule, means.steps(logs[0]) if logs else None), template
+    """Return the programs' costs, and the workload that tells their calls per step if there is one.
+
+    The first of `logs` is of the metrics' own build.
+    """
+    names = {programs.name_of(row.name) for report in metrics for row in report.timers}
+    template = templates.choose(names, workload, logs)
+    known_calls = programs.KnownCalls(template.name, templates.calls_per_step(template)) if template else None
+    steps = logs[0].steps if logs else None
+    return programs.costs(metrics, known_calls, steps), template
 
 
 def of_reports(
     reports: Sequence[timer_report.Report], workload: str | None, cells: int | None, levels: int | None
 ) -> Calibration:
-    """Take one ICON table, GT4Py metrics, or both."""
-    metrics, logs = ([one for one in reports if (one.format == "GT4Py") == wanted] for wanted in (True, False))
-    if logs[1:] or any(one.format != "ICON" for one in logs):
+    """Calibrate from one ICON table, from GT4Py metrics, or from both."""
+    metrics = [report for report in reports if report.format == "GT4Py"]
+    logs = [means.table_of(report) for report in reports if report.format != "GT4Py"]
+    if len(logs) > 1 or any(log.report.format != "ICON" for log in logs):
         raise InputError("calibrate takes one ICON timer table, GT4Py metrics of the same build, or one recorded run.")
-    warnings, notes = [caveat for one in reports for caveat in one.warnings], []
-    measured_s: dict[str, float] = {}
-    if metrics:
-        costs, template = program_costs(metrics, logs, workload)
-        fitted, assumed = fitting.from_metrics(template, costs), costs.assumed
-        warnings += costs.warnings
-        notes += ["No workload has these programs, so they run in a row. Add the exchanges by hand."] * (not template)
-        notes += ["The metrics have no total, so the host's costs are 0."] * (not costs.per_step("host"))
-        kernels = {name: c.kernel.s * c.calls_per_step for name, c in costs.costs.items() if c.kernel}
-        measured_s = {fitting.valid_name(name): s for name, s in kernels.items()}
-    else:
-        template = templates.choose([], workload, logs)
-        if not template:
-            raise InputError(f"No workload fits {logs[0].place}.")
-        fitted = fitting.from_timers(template, logs[0])
-        assumed = f"the order of the step, the host's costs and the shares within each timer, from {template.name}"
-        if not logs[0].row("nh_solve.veltend"):
-            notes.append("All of the timers' time is taken as kernels. For a Python port, add its GT4Py metrics.")
-    fitted = fitting.finished(fitted, ", ".join(one.source for one in reports), cells, levels, waits=bool(logs))
-    for timers in logs:
-        names = [
-            *(section.timer for section in fitted.sections),
-            *(p.timer for p in fitted.programs.values() if p.timer),
-        ]
-        measured_s |= {name: s for name in names if (s := fitting.work_s(timers, name)) is not None}
+    fit = _fit_to_metrics(metrics, logs, workload) if metrics else _fit_to_timers(logs[0], workload)
+    sources = ", ".join(report.source for report in reports)
+    fitted = fitting.finished(fit.workload, sources, cells, levels, waits=bool(logs))
+
+    measured_s = dict(fit.kernels_s)
+    notes = list(fit.notes)
+    ranks = 1
+    if logs:
+        ranks = logs[0].report.ranks or 1
+        measured_s |= _timers_s(fitted, logs[0])
         if lacking := [section.timer for section in fitted.sections if section.timer not in measured_s]:
             notes.append(f"The log has no {' or '.join(lacking)} to hold the replay against.")
     if cells is None:
         notes.append("Without --cells, every rank gets these costs, whatever the grid. The grid sets the halos.")
-    ranks = (logs[0].ranks if logs else None) or 1
+    report_warnings = [caveat for report in reports for caveat in report.warnings]
     return Calibration(
         toml=residuals.as_toml(fitted),
         distances=tuple(residuals.distances(fitted, measured_s, ranks)),
         provenance=(
             *reports[0].provenance,
             provenance.modelled("the replay's times, by the arithmetic of the emulated device"),
-            provenance.modelled(assumed),
+            provenance.modelled(fit.assumed),
         ),
         notes=tuple(notes),
-        warnings=tuple(warnings),
+        warnings=(*report_warnings, *fit.warnings),
     )
+
+
+def _fit_to_metrics(metrics: Sequence[timer_report.Report], logs: Sequence[means.Table], workload: str | None) -> _Fit:
+    costs, template = program_costs(metrics, logs, workload)
+    notes = []
+    if not template:
+        notes.append("No workload has these programs, so they run in a row. Add the exchanges by hand.")
+    if not costs.host_per_step:
+        notes.append("The metrics have no total, so the host's costs are 0.")
+    kernels_s = {fitting.valid_name(name): time_s for name, time_s in costs.kernels_s.items()}
+    return _Fit(fitting.from_metrics(template, costs), costs.assumed, notes, costs.warnings, kernels_s)
+
+
+def _fit_to_timers(log: means.Table, workload: str | None) -> _Fit:
+    template = templates.choose([], workload, [log])
+    if not template:
+        raise InputError(f"No workload fits {log.report.place}.")
+    assumed = f"the order of the step, the host's costs and the shares within each timer, from {template.name}"
+    notes = []
+    if "nh_solve.veltend" not in log.by_name:  # Only Fortran has this timer.
+        notes.append("All of the timers' time is taken as kernels. For a Python port, add its GT4Py metrics.")
+    return _Fit(fitting.from_timers(template, log), assumed, notes)
+
+
+def _timers_s(workload: format.Workload, log: means.Table) -> dict[str, float]:
+    """Return the measured time per step of those of a workload's timers that the log has."""
+    names = [section.timer for section in workload.sections]
+    names += [program.timer for program in workload.programs.values() if program.timer]
+    return fitting.work_s(log, names)

@@ -1,4 +1,4 @@
-"""The workload whose step a user's programs belong to."""
+"""Choosing the workload whose step a user's programs belong to."""
 
 import collections
 from collections.abc import Collection
@@ -6,28 +6,40 @@ from collections.abc import Collection
 import msgspec
 
 from haloperf.attribution.logs import means
-from haloperf.results import timer_report
 from haloperf.workload import format, loading, unrolling
 
 _SUBSTEP = "nh_solve"
+_MOST_SUBSTEPS = 100
 
 
-def choose(
-    programs: Collection[str], given: str | None, reports: Collection[timer_report.Report]
-) -> format.Workload | None:
-    """Take the given one, or the built-in that has most of the programs, with the substeps that the timers show."""
-    candidates = [loading.parse(loading.read_text(name), name) for name in ([given] if given else loading.BUILT_IN)]
+def choose(programs: Collection[str], named: str | None, logs: Collection[means.Table]) -> format.Workload | None:
+    """Return the workload that the user named, or else the built-in one that is most like the programs.
+
+    Its substeps are set to those that the logs show. Return None if no built-in workload has half of the programs.
+    """
     names = set(programs)
-    best = max(candidates, key=lambda one: len(names & one.programs.keys()) / len(names | one.programs.keys()))
-    if not given and 2 * len(names & best.programs.keys()) < len(names):
+
+    def likeness(workload: format.Workload) -> float:
+        return len(names & workload.programs.keys()) / len(names | workload.programs.keys())
+
+    candidates = [named] if named else loading.BUILT_IN
+    best = max((loading.parse(loading.read_text(name), name) for name in candidates), key=likeness)
+    if not named and 2 * len(names & best.programs.keys()) < len(names):
         return None
-    for timers in reports:
-        if (row := timers.row(_SUBSTEP)) and row.calls and (steps := means.steps(timers)):
-            substeps = round(row.calls / (row.ranks or means.ranks_seen(timers) or 1) / steps)
-            return msgspec.structs.replace(best, substeps=min(100, max(1, substeps)))
+    for log in logs:
+        if substeps := _substeps(log):
+            return msgspec.structs.replace(best, substeps=substeps)
     return best
 
 
 def calls_per_step(workload: format.Workload) -> collections.Counter[str]:
-    """Count each program's calls."""
+    """Count each program's calls in one step."""
     return collections.Counter(op.name for op in unrolling.unroll(workload, "off") if op.action == "program")
+
+
+def _substeps(log: means.Table) -> int | None:
+    solver = log.by_name.get(_SUBSTEP)
+    if not (solver and solver.row.calls and log.steps):
+        return None
+    substeps = round(means.calls_per_rank(solver.row, log.ranks) / log.steps)
+    return min(_MOST_SUBSTEPS, max(1, substeps))

@@ -1,86 +1,104 @@
-"""From paths to the subjects of a report."""
+"""Deciding what a report holds: a subject for each input, their comparisons, and their scaling."""
 
-import contextlib
-import dataclasses
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Final
+from collections.abc import Sequence
+from typing import Final, TypeAlias
 
 from haloperf import dispatch
-from haloperf.attribution.logs import series
+from haloperf.attribution.logs import explanation, means, series
 from haloperf.attribution.runs import comparison
 from haloperf.errors import InputError
-from haloperf.readers import detection
+from haloperf.readers import inputs
 from haloperf.report.html import comparisons, logs, runs, section, sweeps
 from haloperf.results import compatibility, reading, sweep
 
 MOST_INPUTS: Final = 16
 
+_RunOrLog: TypeAlias = runs.RunSubject | logs.LogSubject
 
-def subjects(paths: Sequence[Path], options: dispatch.LogOptions) -> tuple[list[section.Subject], list[str]]:
-    """Return the comparisons, then each input; and why any two could not be compared."""
-    found_logs = list(_logs([path for path in paths if detection.is_log(path)], options))
-    if not found_logs:
+
+def subjects(opened: Sequence[inputs.Input], options: dispatch.LogOptions) -> tuple[list[section.Subject], list[str]]:
+    """Return a report's subjects, and the reasons why any two inputs could not be compared.
+
+    The scaling comes first, then each comparison with the first input, then the runs and logs, then the sweeps.
+    """
+    if not inputs.has_log(opened):
         options.refuse_for_runs()
-    others = list(dict.fromkeys(path for path in paths if not detection.is_log(path)))
-    if (count := len(found_logs) + len(others)) > MOST_INPUTS:
+    opened = inputs.distinct(opened)
+    log_subjects = _log_subjects(opened, options)
+    count = len(log_subjects) + len([item for item in opened if not isinstance(item, inputs.Log)])
+    if count > MOST_INPUTS:
         raise InputError(f"A report takes at most {MOST_INPUTS} runs, logs and sweeps, and these are {count}.")
-    found_sweeps = [sweeps.Sweep(sweep.open_sweep(path)) for path in others if sweep.is_sweep(path)]
-    by_path: dict[Path, runs.RunSubject | logs.Log] = {log.path: log for log in found_logs}
-    by_path |= _runs([path for path in others if not sweep.is_sweep(path)])
-    singles = [by_path[path] for path in dict.fromkeys(paths) if path in by_path]
-    pairs, reasons = list[section.Subject](), []
-    for candidate in singles[1:]:
+    by_position: dict[int, _RunOrLog] = {**log_subjects, **_run_subjects(opened)}
+    runs_and_logs = [by_position[position] for position in sorted(by_position)]
+
+    contents: list[section.Subject] = []
+    reasons = []
+    if len(runs_and_logs) > 1 and (scaling := _scaling(runs_and_logs)):
+        contents.append(scaling)
+    for candidate in runs_and_logs[1:]:
         try:
-            pairs.append(_compared(singles[0], candidate))
+            contents.append(_compared(runs_and_logs[0], candidate, options))
         except InputError as error:
             reasons.append(f"Two inputs were not compared. {error}")
-    study = _scaling(singles) if singles[1:] else None
-    return [*([study] if study else []), *pairs, *singles, *found_sweeps], reasons
+    contents += runs_and_logs
+    contents += [sweeps.Sweep(item) for item in opened if isinstance(item, sweep.StoredSweep)]
+    return contents, reasons
 
 
-def _runs(paths: Sequence[Path]) -> dict[Path, runs.RunSubject]:
-    """One run per mode makes one subject."""
-    stored = {path: reading.open_run(path) for path in paths}
-    with contextlib.suppress(InputError):
-        return {path: runs.RunSubject(compatibility.by_mode(list(stored.values()))) for path in paths[:1]}
-    return {path: runs.RunSubject(compatibility.by_mode([one])) for path, one in stored.items()}
+def _run_subjects(opened: Sequence[inputs.Input]) -> dict[int, runs.RunSubject]:
+    """Return the runs' subjects by their position among the inputs. One run per mode makes a single subject."""
+    stored = {position: item for position, item in enumerate(opened) if isinstance(item, reading.StoredRun)}
+    if not stored:
+        return {}
+    try:
+        return {min(stored): runs.RunSubject(compatibility.by_mode(list(stored.values())))}
+    except InputError:
+        return {position: runs.RunSubject(compatibility.by_mode([run])) for position, run in stored.items()}
 
 
-def _logs(paths: Sequence[Path], options: dispatch.LogOptions) -> Iterator[logs.Log]:
-    """GT4Py metrics belong to the ICON log before them, and `--programs` to the last log."""
-    found: list[logs.Log] = []
-    tables = dispatch.main_tables(paths, options.table) if paths else []
-    # Files of single ranks make one table, which stands for the first of them.
-    for table in tables:
-        named = (p for p in paths if str(p) == table.source or table.source.startswith((f"{p}/", f"{p} and ")))
-        path = next(named, paths[0])
-        if table.format == "GT4Py" and found and found[-1].timers.format == "ICON":
-            own = dataclasses.replace(found[-1].options, programs=[*found[-1].options.programs, path])
-            found[-1] = dataclasses.replace(found[-1], options=own)
+def _log_subjects(opened: Sequence[inputs.Input], options: dispatch.LogOptions) -> dict[int, logs.LogSubject]:
+    """Return the logs' subjects by their position among the inputs.
+
+    GT4Py metrics belong to the ICON log before them, and `--programs` belongs to the last log.
+    """
+    builds: dict[int, dispatch.Timers] = {}
+    for position, item in enumerate(opened):
+        if not isinstance(item, inputs.Log):
+            continue
+        report = dispatch.main_report(item, options.table)
+        last = max(builds, default=None)
+        if report.format == "GT4Py" and last is not None and builds[last].table.report.format == "ICON":
+            builds[last] = builds[last].with_metrics([report])
         else:
-            given = options.programs if table is tables[-1] else ()
-            found.append(logs.Log(path, table, dataclasses.replace(options, programs=given)))
-    return iter(found)
+            builds[position] = dispatch.Timers(means.table_of(report))
+    if builds:
+        builds[max(builds)] = builds[max(builds)].with_metrics(dispatch.read_metrics(options.programs))
+    return {position: logs.LogSubject(timers, options) for position, timers in builds.items()}
 
 
-def _compared(baseline: runs.RunSubject | logs.Log, candidate: runs.RunSubject | logs.Log) -> section.Subject:
+def _compared(baseline: _RunOrLog, candidate: _RunOrLog, options: dispatch.LogOptions) -> section.Subject:
     if isinstance(baseline, runs.RunSubject) and isinstance(candidate, runs.RunSubject):
         return comparisons.TwoRuns(baseline, candidate, comparison.compare(baseline.stored, candidate.stored))
-    old, new = (side.options if isinstance(side, logs.Log) else None for side in (baseline, candidate))
-    options = dataclasses.replace(
-        new or old or dispatch.LogOptions(),
-        programs=new.programs if new else (),
-        baseline_programs=old.programs if old else (),
-    )
-    return comparisons.TwoReports(dispatch.compare_tables([baseline.timers, candidate.timers], options))
+    return comparisons.TwoReports(dispatch.compare_timers(_timers(baseline), _timers(candidate), options))
 
 
-def _scaling(singles: Sequence[runs.RunSubject | logs.Log]) -> comparisons.ScalingSubject | None:
-    of_runs = [one for one in singles if isinstance(one, runs.RunSubject)]
-    splits = [one.split for one in singles if isinstance(one, logs.Log) and not isinstance(one.split, str)]
-    if len(of_runs) == len(singles):
-        return comparisons.scaling_of_runs(of_runs)
-    with contextlib.suppress(InputError):  # Logs that are no series are still compared.
-        return comparisons.scaling_of_logs(series.study(splits)) if len(splits) == len(singles) else None
-    return None
+def _timers(subject: _RunOrLog) -> dispatch.Timers:
+    if isinstance(subject, logs.LogSubject):
+        return subject.timers
+    return dispatch.Timers(means.table_of(subject.timers))
+
+
+def _scaling(runs_and_logs: Sequence[_RunOrLog]) -> comparisons.ScalingSubject | None:
+    """Return the scaling if the subjects are all runs, or all logs of one series."""
+    run_subjects = [subject for subject in runs_and_logs if isinstance(subject, runs.RunSubject)]
+    if len(run_subjects) == len(runs_and_logs):
+        return comparisons.scaling_of_runs(run_subjects)
+    splits: list[explanation.Split] = []
+    for subject in runs_and_logs:
+        if not isinstance(subject, logs.LogSubject) or isinstance(subject.split, str):
+            return None
+        splits.append(subject.split)
+    try:
+        return comparisons.scaling_of_logs(series.study(splits))
+    except InputError:
+        return None  # Logs that are no series are still compared.

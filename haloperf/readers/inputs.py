@@ -1,0 +1,78 @@
+"""Opening the paths that a user names. This is the one place that decides what kind of input a path is."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from haloperf.errors import InputError
+from haloperf.readers import detection
+from haloperf.results import reading, sweep, timer_report, writing
+
+
+@dataclasses.dataclass(frozen=True)
+class Log:
+    """The timer reports of another profiler, from one file or from the files of one job's ranks."""
+
+    source: str
+    reports: tuple[timer_report.Report, ...]
+
+
+Input: TypeAlias = reading.StoredRun | sweep.StoredSweep | Log
+
+
+def open_all(paths: Iterable[Path]) -> list[Input]:
+    """Open each path once, and return the inputs in the order of their paths.
+
+    Adjacent files that single ranks of one job wrote make one log, so there may be fewer inputs than paths.
+    """
+    opened: list[Input] = []
+    for are_logs, adjacent in itertools.groupby(paths, _is_log):
+        if are_logs:
+            opened += _read_logs(list(adjacent))
+        else:
+            opened += map(_open_stored, adjacent)
+    return opened
+
+
+def open_run(path: Path) -> reading.StoredRun:
+    """Open a path where only a run will do. Anything else is refused with the reason, and is not read."""
+    return reading.open_run(path)
+
+
+def as_run(opened: Input) -> reading.StoredRun:
+    """Return an input that must be a run, and refuse any other kind."""
+    if isinstance(opened, sweep.StoredSweep):
+        launches = opened.folder / sweep.LAUNCHES
+        raise InputError(f"{opened.folder} is not a haloperf run: it is a sweep, whose runs are in {launches}.")
+    if isinstance(opened, Log):
+        raise InputError(f"{opened.source} is not a haloperf run: it is another profiler's report.")
+    return opened
+
+
+def has_log(opened: Iterable[Input]) -> bool:
+    """Tell whether any of the inputs is a log."""
+    return any(isinstance(item, Log) for item in opened)
+
+
+def distinct(opened: Iterable[Input]) -> list[Input]:
+    """Leave out the repeats of an input that was named more than once."""
+    by_name = {item.source if isinstance(item, Log) else item.folder: item for item in opened}
+    return list(by_name.values())
+
+
+def _is_log(path: Path) -> bool:
+    """Tell a log, or a folder of single ranks' files, from a run or a sweep."""
+    if path.is_dir():
+        return not (path / writing.RUN_FILE).exists() and any(map(detection.is_file_of_one_rank, path.iterdir()))
+    return path.exists() and path.name not in (writing.RUN_FILE, writing.SAMPLES_FILE)
+
+
+def _read_logs(paths: Sequence[Path]) -> Iterator[Log]:
+    for source, reports in itertools.groupby(detection.read(paths), lambda report: report.source):
+        yield Log(source, tuple(reports))
+
+
+def _open_stored(path: Path) -> reading.StoredRun | sweep.StoredSweep:
+    return sweep.open_sweep(path) if sweep.is_sweep(path) else open_run(path)
