@@ -1,6 +1,7 @@
 """The `run` command."""
 
 import argparse
+import functools
 import logging
 import shlex
 import typing
@@ -23,11 +24,22 @@ _log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
+    _add_step_options(parser)
+    _add_exchange_options(parser)
+    _add_sampling_options(parser)
+    values.add_inject(parser, "plant a fault")
+    parser.add_argument("--out", type=values.path, metavar="DIR",
+        help="where to store the run (default: a new folder in haloperf-runs/)")  # fmt: skip
 
-    def choice(flag: str, choices: tuple[str, ...], meaning: str) -> None:
-        parser.add_argument(flag, choices=choices, default=choices[0], help=f"{meaning} (default: {choices[0]})")
 
+def _add_choice(parser: argparse.ArgumentParser, flag: str, choices: tuple[str, ...], meaning: str) -> None:
+    """Declare an option whose default is its first choice."""
+    parser.add_argument(flag, choices=choices, default=choices[0], help=f"{meaning} (default: {choices[0]})")
+
+
+def _add_step_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    choice = functools.partial(_add_choice, parser)
     choice("--mode", ("all", *reversed(run.MODES)), "what an exchange point does; 'all' interleaves the others")
     choice("--device", ("auto", "cuda", "cpu", "emulated"), "'auto' is cuda with a GPU and emulated without")
     add("--kernels", choices=("stencil", "timed"), default="",
@@ -43,6 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--levels", type=values.within(int, 1, format.MAX_LEVELS), default=80, metavar="N",
         help="vertical levels (default: 80)")  # fmt: skip
     choice("--partition", ("geometric", "metis"), "ICON's bisection, or METIS as in icon4py")
+
+
+def _add_exchange_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    choice = functools.partial(_add_choice, parser)
     add("--transport", type=_transports, default="p2p", metavar="NAME,...",
         help=f"how halos travel: {', '.join(_TRANSPORTS)} or all; several are ranked (default: p2p)")  # fmt: skip
     choice("--gpu-buffers", ("staged", "device"), "copy through pinned memory, or hand GPU pointers to MPI")
@@ -54,6 +71,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="exchange only the inner N levels of each halo (default: all)")  # fmt: skip
     choice("--precision", ("float64", "float32"), "of the exchanged fields")
     choice("--layout", ("points", "levels"), "which axis of the exchanged fields is fastest")
+
+
+def _add_sampling_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--steps", type=values.within(int, 1, 100_000), metavar="N",
         help="steps per mode (default: until the intervals are tight or the budget ends)")  # fmt: skip
     add("--budget", type=values.within(float, 0.1, 86_400.0), default=15.0, metavar="SECONDS",
@@ -62,51 +83,63 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="steps per mode that are stored apart (default: 2)")  # fmt: skip
     add("--watchdog", type=values.within(float, 0.0, 86_400.0), default=60.0, metavar="SECONDS",
         help="abort when one exchange or program takes this long; 0 never does (default: 60)")  # fmt: skip
-    values.add_inject(parser, "plant a fault")
-    add("--out", type=values.path, metavar="DIR",
-        help="where to store the run (default: a new folder in haloperf-runs/)")  # fmt: skip
 
 
 def settings_of(options: argparse.Namespace) -> run.Settings:
     """Return the options that describe the run."""
-    given: dict[str, typing.Any] = vars(options) | {"budget_s": options.budget, "profile": options.profile or ""}
-    given["inject"] = tuple(sorted(options.inject))
-    return run.Settings(**{name: given[name] for name in run.Settings.__struct_fields__})
+    by_name: dict[str, typing.Any] = vars(options) | {
+        "budget_s": options.budget,
+        "profile": options.profile or "",
+        "inject": tuple(sorted(options.inject)),
+    }
+    return run.Settings(**{name: by_name[name] for name in run.Settings.__struct_fields__})
 
 
 def execute(options: argparse.Namespace) -> int:
     """Run on every rank, and print on rank 0. Return 1 for a partial run."""
-    try:
-        # GHEX complains of any thread level but the lowest.
-        launcher.load_mpi("single" if "ghex" in options.transport or options.transport == "all" else "funneled")
-    except InputError as error:
-        launcher.end_launch(str(error))
-        raise
+    _load_mpi(options.transport)
+    # Importing these would start MPI, so they must wait until its thread level is chosen.
     from mpi4py import MPI
 
     from haloperf.replay import session
 
-    if MPI.COMM_WORLD.rank:
+    if MPI.COMM_WORLD.rank > 0:
         logging.getLogger("haloperf").setLevel(logging.ERROR)
-    if not (folder := session.replay(MPI.COMM_WORLD, settings_of(options), options.out, options.watchdog)):
+    folder = session.replay(MPI.COMM_WORLD, settings_of(options), options.out, options.watchdog)
+    if folder is None:  # This is not rank 0.
         return 0
     stored = reading.open_run(folder)
-    what = "the finished steps are stored as a partial run" if stored.description.stopped_by else "stored"
-    _log.info("%s in %s; for more: haloperf explain %s", what, folder, shlex.quote(str(folder)))
+    is_partial = bool(stored.description.stopped_by)
+    outcome = "the finished steps are stored as a partial run" if is_partial else "stored"
+    _log.info("%s in %s; for more: haloperf explain %s", outcome, folder, shlex.quote(str(folder)))
     _print(stored)
-    return int(bool(stored.description.stopped_by))
+    return 1 if is_partial else 0
+
+
+def _load_mpi(transport: str) -> None:
+    may_use_ghex = "ghex" in transport or transport == "all"
+    try:
+        # GHEX complains of any thread level but the lowest.
+        launcher.load_mpi("single" if may_use_ghex else "funneled")
+    except InputError as error:
+        launcher.end_launch(str(error))
+        raise
 
 
 def _transports(text: str) -> str:
+    """Accept the value of `--transport`, and drop its blanks."""
     names = [name.strip() for name in text.split(",")]
-    if names != ["all"] and (not set(names) <= set(_TRANSPORTS) or len(set(names)) < len(names)):
+    are_known = set(names) <= set(_TRANSPORTS)
+    are_distinct = len(set(names)) == len(names)
+    if names != ["all"] and not (are_known and are_distinct):
         raise argparse.ArgumentTypeError(f"expected all, or some of {','.join(_TRANSPORTS)} once each, got {text!r}")
     return ",".join(names)
 
 
 def _print(stored: reading.StoredRun) -> None:
     explained = explanation.explain(compatibility.by_mode([stored]))
-    output.warn(explained.warnings[len(stored.description.warnings) :])  # The others came before the timing.
+    already_warned = len(stored.description.warnings)  # The run's own warnings were shown before the timing.
+    output.warn(explained.warnings[already_warned:])
     timers = timer_report.outline(timer_report.reports_of(stored, [explained.mode])[0])
     parts = header.header(stored.description), icon.captioned(timers), verdict.verdict(explained)
     print("\n".join(columns.joined(parts)))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -15,18 +16,21 @@ from haloperf.workload.grid import halos, mesh
 
 Launch: TypeAlias = Callable[[], object]
 Values: TypeAlias = NDArray[np.float64]
-Factors: TypeAlias = Iterator[float]
+Factors: TypeAlias = Iterator[float]  # How many times as long as usual each launch of a program takes.
 
 
 def durations(duration_s: float, factors: Factors | None) -> Iterator[float]:
     """Yield the duration of each launch of a timed kernel."""
-    return itertools.repeat(duration_s) if factors is None else map(duration_s.__mul__, factors)
+    if factors is None:
+        return itertools.repeat(duration_s)
+    return map(operator.mul, itertools.repeat(duration_s), factors)
 
 
 def stretch(levels: int, factor: float) -> tuple[int, float]:
-    """Return how many levels a stencil computes, and how many times their time it then holds the device.
+    """Plan a stencil that is to take `factor` times as long as usual.
 
-    A kernel cannot be hurried, so a factor below 1 leaves levels out.
+    Return how many levels it computes, and for what multiple of their time it holds the device. A kernel cannot be
+    hurried, so a factor below 1 leaves levels out.
     """
     computed = levels if factor >= 1 else max(1, int(levels * factor))
     return computed, factor * levels / computed
@@ -34,7 +38,11 @@ def stretch(levels: int, factor: float) -> tuple[int, float]:
 
 @dataclasses.dataclass(frozen=True)
 class RankPlan:
-    """One rank's step, with its fields placed. `stencils` is empty when kernels are timed."""
+    """One rank's step, with its fields placed in memory.
+
+    `exchanged` holds the fields of each exchange. `stencils` holds the stencil of each program, and `reduced` the
+    field of each read-back, both by position in the step. Those two are empty when kernels are timed.
+    """
 
     step: per_rank.Step
     subdomain: halos.Subdomain
@@ -44,7 +52,7 @@ class RankPlan:
     reduced: Mapping[int, memory.Field]
 
     def work(self, position: int) -> per_rank.Work:
-        """Size the program or read-back at a position of the step."""
+        """Return the extent and the times of the program or read-back at a position of the step."""
         operation = self.step.operations[position]
         whole = per_rank.work_of(operation, self.step, self.subdomain.level_ends)
         return whole.part(operation.part, self.subdomain.points[whole.dim].interior)
@@ -67,29 +75,33 @@ def make_plan(
     plan = RankPlan(step, subdomain, layout, stencils.exchanged_fields(step, layout), {}, {})
     if not with_stencils:
         return plan
-    # Bound as the step is written, so that overlap changes no value.
-    whole = stencils.bind(step, subdomain, layout)
-    bound = {
-        position: dataclasses.replace(whole[origin], work=plan.work(position))
+    # Fields are bound as the step is written, so that overlap changes no value.
+    undivided = stencils.bind(step, subdomain, layout)
+    launched = {
+        position: dataclasses.replace(undivided[origin], work=plan.work(position))
         for position, origin in enumerate(step.origins)
-        if origin in whole
+        if origin in undivided
     }
     reduced = {
         position: stencils.reduced_field(plan.work(position), step, layout)
         for position, operation in enumerate(step.operations)
         if operation.action == "readback"
     }
-    return dataclasses.replace(plan, stencils=bound, reduced=reduced)
+    return dataclasses.replace(plan, stencils=launched, reduced=reduced)
 
 
 class Unpack(NamedTuple):
-    """`early` takes a message by its number as it arrives, if the device gains by that. `rest` is one launch."""
+    """The unpack of one exchange.
+
+    A device that gains by it offers `early`, which unpacks one message, by its number, as soon as it has arrived.
+    `rest` unpacks all other messages in one launch.
+    """
 
     rest: Launch
     early: Callable[[int], object] | None = None
 
 
-# Binds a prepared copy to a buffer, and to where each message starts in it.
+# Each of these binds a prepared copy to a buffer, and to where each message starts in that buffer.
 Packer: TypeAlias = Callable[[Any, Sequence[int]], Launch]
 Unpacker: TypeAlias = Callable[[Any, Sequence[int]], Unpack]
 
@@ -115,19 +127,19 @@ class Device(Protocol):
         """Prepare a launch without work, which shows the driver's own cost."""
 
     def packer(self, sent: messages.Messages) -> Packer:
-        """Prepare one launch that returns once the messages may be read."""
+        """Prepare the copy from the fields into messages. Its launch returns once the messages may be read."""
 
     def unpacker(self, received: messages.Messages) -> Unpacker:
-        """Prepare the way back, which is only queued."""
+        """Prepare the copy from messages into the fields. Its launch does not wait for the device."""
 
     def message_buffer(self, size: int) -> Any:
         """Allocate that many values, as an array that MPI takes."""
 
     def pinned(self, buffer: Values) -> AbstractContextManager[object]:
-        """Make host memory from elsewhere fit to be a message buffer."""
+        """Let host memory that the device did not allocate serve as a message buffer."""
 
     def array(self, field: memory.Field) -> Any:
-        """Return a field where it lies, with the axes (level, point)."""
+        """Return a view of a field in the device's memory, with the axes (level, point)."""
 
     def labelled(self, label: str, action: Launch) -> Launch:
         """Make an action visible to the device's profiler."""
@@ -139,7 +151,7 @@ class Device(Protocol):
         """Wait until the whole device is idle."""
 
     def synchronize_stream(self) -> object:
-        """Wait for this queue alone."""
+        """Wait until this queue is empty, whatever else the device is doing."""
 
     def start_timing(self, launches: int) -> None:
         """Get ready to time that many launches."""

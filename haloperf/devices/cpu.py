@@ -4,6 +4,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,21 +23,24 @@ class CpuDevice:
     def __init__(self, plan: base.RankPlan) -> None:
         self._plan = plan
         self._workspace = cpu_passes.make_workspace(plan)
-        unaligned = np.zeros(self._workspace.stop + _CACHE_LINE_BYTES, plan.layout.dtype)
-        self._memory = unaligned[-unaligned.ctypes.data % _CACHE_LINE_BYTES // unaligned.itemsize :]
+        self._memory = _aligned_zeros(self._workspace.stop, plan.layout.dtype)
         self._memory[self._workspace.halves :][: self._workspace.row_size] = 0.5
-        self._marks: list[float] = []
+        self._marks: list[float] = []  # The start and the end of each launch, in turn.
         self._maximum = 0.0
 
     def program(self, position: int, factors: base.Factors | None = None) -> base.Launch:
         if (stencil := self._plan.stencils.get(position)) is None:
             return self._holding(position, factors)
-        space, work, swept = self._workspace, stencil.work, stencil.outputs[0]
-        passes, items = cpu_passes.plan_passes(stencil, space)
-        values, weight, carry = self._memory, stencil.weight, space.carry if stencil.scan else cpu_passes.NO_ROW
+        values = self._memory
+        workspace = self._workspace
+        work = stencil.work
+        weight = stencil.weight
+        swept = stencil.outputs[0]
+        carry = workspace.carry if stencil.scan else cpu_passes.NO_ROW
+        passes, items = cpu_passes.plan_passes(stencil, workspace)
 
         def run(levels: int = work.levels) -> None:
-            cpu_kernels.stencil(values, space.tables, passes, items, levels, weight, space.halves, carry)
+            cpu_kernels.stencil(values, workspace.tables, passes, items, levels, weight, workspace.halves, carry)
             if stencil.scan:
                 cpu_kernels.sweep_upwards(values, swept.offset, swept.stride, levels, work.first, work.stop)
 
@@ -44,10 +48,10 @@ class CpuDevice:
             return self._timed(run)
 
         def run_stretched() -> None:
-            levels, times = base.stretch(work.levels, next(factors))
+            levels, multiple = base.stretch(work.levels, next(factors))
             began = time.perf_counter()
             run(levels)
-            _spin_until(began + (time.perf_counter() - began) * times)
+            _spin_until(began + (time.perf_counter() - began) * multiple)
 
         return self._timed(run_stretched)
 
@@ -55,28 +59,39 @@ class CpuDevice:
         if (field := self._plan.reduced.get(position)) is None:
             return self._holding(position)
         view = self.array(field)[:, : self._plan.work(position).stop]
-        flat = None if self._plan.step.cfl == "strided" else np.empty_like(view, order="C")
 
-        def run() -> None:
-            if flat is not None:
-                np.copyto(flat, view)
-            self._maximum = (view if flat is None else flat).max(initial=0.0)
+        def reduce_strided() -> None:
+            self._maximum = view.max(initial=0.0)
 
-        return self._timed(run)
+        if self._plan.step.cfl == "strided":
+            return self._timed(reduce_strided)
+        flat = np.empty_like(view, order="C")
+
+        def flatten_and_reduce() -> None:
+            np.copyto(flat, view)
+            self._maximum = flat.max(initial=0.0)
+
+        return self._timed(flatten_and_reduce)
 
     def empty_launch(self) -> base.Launch:
         return self._timed(lambda: None)
 
     def packer(self, sent: messages.Messages) -> base.Packer:
         copy = cpu_halos.HaloCopy(self._memory, sent, to_buffer=True)
-        return lambda buffer, starts: self._timed(functools.partial(copy.bound(buffer, starts), cpu_halos.THE_REST))
+
+        def bind(buffer: base.Values, starts: Sequence[int]) -> base.Launch:
+            copy_message = copy.bound(buffer, starts)
+            return self._timed(functools.partial(copy_message, cpu_halos.THE_REST))
+
+        return bind
 
     def unpacker(self, received: messages.Messages) -> base.Unpacker:
         copy = cpu_halos.HaloCopy(self._memory, received, to_buffer=False)
 
         def bind(buffer: base.Values, starts: Sequence[int]) -> base.Unpack:
-            chosen = copy.bound(buffer, starts)
-            return base.Unpack(self._timed(functools.partial(chosen, cpu_halos.THE_REST)), chosen)
+            copy_message = copy.bound(buffer, starts)
+            copy_rest = self._timed(functools.partial(copy_message, cpu_halos.THE_REST))
+            return base.Unpack(rest=copy_rest, early=copy_message)
 
         return bind
 
@@ -96,7 +111,7 @@ class CpuDevice:
         return self._maximum
 
     def synchronize(self) -> None:
-        pass
+        """Do nothing, as every launch has finished when it returns."""
 
     synchronize_stream = synchronize
 
@@ -104,8 +119,8 @@ class CpuDevice:
         self._marks.clear()
 
     def take_times(self) -> tuple[base.Values, base.Values]:
-        marks = np.array(self._marks)
-        return marks[::2], marks[1::2] - marks[::2]
+        starts, ends = np.reshape(self._marks, (-1, 2)).T
+        return starts, ends - starts
 
     def reset_fields(self) -> None:
         for field in self._plan.layout.fields.values():
@@ -119,11 +134,13 @@ class CpuDevice:
         return self.array(field)[:, points]
 
     def _holding(self, position: int, factors: base.Factors | None = None) -> base.Launch:
+        """Prepare a timed kernel, which keeps the core busy for the profile's time."""
         durations = base.durations(self._plan.work(position).device_s, factors)
         return self._timed(lambda: _spin_until(time.perf_counter() + next(durations)))
 
     def _timed(self, kernel: base.Launch) -> base.Launch:
-        clock, mark = time.perf_counter, self._marks.append
+        clock = time.perf_counter
+        mark = self._marks.append
 
         def launch() -> None:
             mark(clock())
@@ -131,6 +148,13 @@ class CpuDevice:
             mark(clock())
 
         return launch
+
+
+def _aligned_zeros(size: int, dtype: np.dtype[Any]) -> base.Values:
+    """Allocate at least `size` values that begin on a cache line, which the kernels' streaming stores need."""
+    unaligned = np.zeros(size + _CACHE_LINE_BYTES, dtype)
+    bytes_to_next_line = -unaligned.ctypes.data % _CACHE_LINE_BYTES
+    return unaligned[bytes_to_next_line // unaligned.itemsize :]
 
 
 def _spin_until(moment: float) -> None:

@@ -14,12 +14,13 @@ from haloperf.workload.grid import mesh
 
 
 class CudaDevice:
-    """Launches return at once; their times come from events."""
+    """Queues each launch and returns at once. The times come from CUDA events."""
 
     synchronous = False
 
     def __init__(self, plan: base.RankPlan, *, staged: bool) -> None:
-        self._plan, self._staged = plan, staged
+        self._plan = plan
+        self._staged = staged
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.stream.use()
         self._memory = cupy.zeros(plan.layout.size + 1, plan.layout.dtype)
@@ -40,8 +41,9 @@ class CudaDevice:
             return self._holding(work.device_s)
         # CuPy's own reduction, as in icon4py: its slowness on a strided slice is what --cfl shows.
         view = self.array(field)[:, : work.stop]
-        parts = [functools.partial(view.max, out=self._maximum)]
-        if self._plan.step.cfl != "strided":
+        if self._plan.step.cfl == "strided":
+            parts = [functools.partial(view.max, out=self._maximum)]
+        else:
             flat = cupy.zeros(view.shape)
             parts = [functools.partial(cupy.copyto, flat, view), functools.partial(flat.max, out=self._maximum)]
         for part in parts:
@@ -88,7 +90,8 @@ class CudaDevice:
         return field.view(self._memory)
 
     def labelled(self, label: str, action: base.Launch) -> base.Launch:
-        push, pop = cupy.cuda.nvtx.RangePush, cupy.cuda.nvtx.RangePop
+        push = cupy.cuda.nvtx.RangePush
+        pop = cupy.cuda.nvtx.RangePop
 
         def in_range() -> None:
             push(label)
@@ -125,10 +128,11 @@ class CudaDevice:
         return np.asarray(self.array(field)[:, cupy.asarray(points)].get())
 
     def _holding(self, duration_s: float, factors: base.Factors | None = None) -> base.Launch:
-        durations = (max(0.0, s - self._timer.overhead_s) for s in base.durations(duration_s, factors))
-        return self._timer.timed(
-            cuda_kernels.hold(next(durations)) if factors is None else cuda_kernels.holds(durations)
-        )
+        """Prepare a timed kernel. It is shortened by what its pair of events adds."""
+        held_s = (max(0.0, wanted_s - self._timer.overhead_s) for wanted_s in base.durations(duration_s, factors))
+        if factors is None:
+            return self._timer.timed(cuda_kernels.hold(next(held_s)))
+        return self._timer.timed(cuda_kernels.holds(held_s))
 
     def _unpooled(self, size: int) -> Any:
         """Allocate outside the pool, so that each buffer is an allocation of its own, as CUDA IPC handles are."""
@@ -142,22 +146,35 @@ class CudaDevice:
         kernel = cuda_kernels.copy_halo(self._memory, layout, to_buffer=to_buffer)
         if not self._staged:
             return lambda buffer, starts: self._timer.timed(kernel(buffer))
-        on_device, runtime = self._unpooled(layout.size), cupy.cuda.runtime
-        direction = runtime.memcpyDeviceToHost if to_buffer else runtime.memcpyHostToDevice
-
-        def copy(host: base.Values, device: Any) -> None:
-            ends = host.ctypes.data, device.data.ptr
-            runtime.memcpyAsync(*(ends if to_buffer else ends[::-1]), host.nbytes, direction, self.stream.ptr)
+        on_device = self._unpooled(layout.size)
+        transfer = self._copy_to_host if to_buffer else self._copy_to_device
 
         def bind(buffer: base.Values, starts: Sequence[int]) -> base.Launch:
-            together = np.ptp(np.subtract(starts, layout.starts)) == 0
-            pieces = (
-                [(0, starts[0], layout.size)] if together else zip(layout.starts, starts, layout.sizes, strict=True)
-            )
-            copies: list[base.Launch] = [
-                functools.partial(copy, buffer[here : here + size], on_device[there:]) for there, here, size in pieces
+            transfers = [
+                functools.partial(transfer, buffer[host_start : host_start + size], on_device[device_start:])
+                for device_start, host_start, size in _staged_pieces(layout, starts)
             ]
-            copies.insert(0 if to_buffer else len(copies), kernel(on_device))
-            return self._timer.timed(*copies)
+            if to_buffer:
+                return self._timer.timed(kernel(on_device), *transfers)
+            return self._timer.timed(*transfers, kernel(on_device))
 
         return bind
+
+    def _copy_to_host(self, host: base.Values, device: Any) -> None:
+        runtime = cupy.cuda.runtime
+        runtime.memcpyAsync(host.ctypes.data, device.data.ptr, host.nbytes, runtime.memcpyDeviceToHost, self.stream.ptr)
+
+    def _copy_to_device(self, host: base.Values, device: Any) -> None:
+        runtime = cupy.cuda.runtime
+        runtime.memcpyAsync(device.data.ptr, host.ctypes.data, host.nbytes, runtime.memcpyHostToDevice, self.stream.ptr)
+
+
+def _staged_pieces(layout: messages.Messages, host_starts: Sequence[int]) -> list[tuple[int, int, int]]:
+    """List each copy's start on the device, its start on the host and its size.
+
+    On the device the messages lie back to back. If they do so on the host too, one copy moves them all.
+    """
+    shifts = np.subtract(host_starts, layout.starts)
+    if np.ptp(shifts) == 0:
+        return [(0, host_starts[0], layout.size)]
+    return list(zip(layout.starts, host_starts, layout.sizes, strict=True))

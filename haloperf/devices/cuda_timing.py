@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -16,6 +16,13 @@ _BACKLOG_S = 20e-3  # Outlasts the launches of all probes.
 _ANCHOR_TRIES = 5
 
 
+class _Anchor(NamedTuple):
+    """An event and the host's time at which it fired, which ties the GPU's clock to the host's."""
+
+    event: Any
+    fired_at: float
+
+
 class LaunchTimer:
     """Puts each launch between two events.
 
@@ -26,17 +33,20 @@ class LaunchTimer:
     def __init__(self, stream: Any) -> None:
         self._stream = stream
         self._pairs: list[tuple[Any, Any]] = []
+        # Launches outside a block all share one pair of events, which nobody reads.
         self._untimed = itertools.repeat((cupy.cuda.Event(), cupy.cuda.Event()))
         self._free: Iterator[tuple[Any, Any]] = self._untimed
         self._launched_at: list[float] = []
         self._origin = self._anchor()
-        self._arrival_s = -np.inf
+        self._arrival_s = -np.inf  # From a launch call's return to the start of its work on an empty queue.
         self.overhead_s = 0.0  # What a pair of events measures beyond the kernel between them.
         self._calibrate()
 
     def timed(self, first: base.Launch, *rest: base.Launch) -> base.Launch:
         """Make one launch of one or more kernels and copies."""
-        clock, note, stream = time.perf_counter, self._launched_at.append, self._stream
+        clock = time.perf_counter
+        note = self._launched_at.append
+        stream = self._stream
 
         def launch() -> None:
             begin, end = next(self._free)
@@ -51,14 +61,15 @@ class LaunchTimer:
 
     def begin(self) -> int:
         """Open a pair of events on the current stream, around launches that are not ours. Return its number."""
-        if (number := len(self._launched_at)) == len(self._pairs):
+        number = len(self._launched_at)
+        if number == len(self._pairs):
             self._pairs.append((cupy.cuda.Event(), cupy.cuda.Event()))
         self._launched_at.append(0.0)
         self._pairs[number][0].record(cupy.cuda.get_current_stream())
         return number
 
     def end(self, number: int) -> None:
-        """Close a pair."""
+        """Close the pair of events that `begin` gave that number."""
         self._launched_at[number] = time.perf_counter()
         self._pairs[number][1].record(cupy.cuda.get_current_stream())
 
@@ -71,19 +82,22 @@ class LaunchTimer:
 
     def take(self) -> tuple[base.Values, base.Values]:
         """Return the start, on the host's clock, and the duration of each launch."""
-        (origin, origin_at), (last, last_at) = self._origin, self._anchor()
+        first = self._origin
+        last = self._anchor()
         events = itertools.chain.from_iterable(self._pairs[: len(self._launched_at)])
-        elapsed = np.array([cupy.cuda.get_elapsed_time(origin, event) for event in events])
+        elapsed_ms = np.array([cupy.cuda.get_elapsed_time(first.event, event) for event in events])
         # Scaling between two anchors takes out the drift between the two clocks.
-        times = origin_at + elapsed * ((last_at - origin_at) / cupy.cuda.get_elapsed_time(origin, last))
-        starts = np.clip(np.array(self._launched_at) + self._arrival_s, times[::2], times[1::2])
+        host_s_per_ms = (last.fired_at - first.fired_at) / cupy.cuda.get_elapsed_time(first.event, last.event)
+        begins, ends = (first.fired_at + elapsed_ms * host_s_per_ms).reshape(-1, 2).T
+        starts = np.clip(np.array(self._launched_at) + self._arrival_s, begins, ends)
         self._free = self._untimed
-        return starts, times[1::2] - starts
+        return starts, ends - starts
 
-    def _anchor(self) -> tuple[Any, float]:
-        """Return an event and the host's time at which it fired: the least disturbed of a few."""
+    def _anchor(self) -> _Anchor:
+        """Fire a few events on the empty queue, and keep the quickest, which is the least disturbed."""
         self._stream.synchronize()
-        tries = []
+        anchors = []
+        waits_s = []
         for _ in range(_ANCHOR_TRIES):
             event = cupy.cuda.Event()
             before = time.perf_counter()
@@ -91,10 +105,12 @@ class LaunchTimer:
             while not event.done:
                 pass
             after = time.perf_counter()
-            tries.append((after - before, event, after))
-        return min(tries, key=lambda attempt: attempt[0])[1:]
+            anchors.append(_Anchor(event, after))
+            waits_s.append(after - before)
+        return anchors[waits_s.index(min(waits_s))]
 
     def _calibrate(self) -> None:
+        """Time a kernel of known length on a busy queue for `overhead_s`, and on an empty one for the launch delay."""
         probe = self.timed(cuda_kernels.hold(_PROBE_S))
         self.start(2 * _PROBES)
         cuda_kernels.hold(_BACKLOG_S)()
@@ -106,4 +122,6 @@ class LaunchTimer:
         starts, durations = self.take()
         queued_s = float(np.median(durations[:_PROBES]))
         self.overhead_s = max(0.0, queued_s - _PROBE_S)
-        self._arrival_s = float(np.median((starts + durations - queued_s - self._launched_at)[_PROBES:]))
+        work_began_at = starts + durations - queued_s
+        delays_s = work_began_at - self._launched_at
+        self._arrival_s = float(np.median(delays_s[_PROBES:]))

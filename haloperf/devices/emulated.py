@@ -20,23 +20,30 @@ STAGING_BYTES_PER_S: Final = 25e9
 
 def packing_s(size_bytes: int, *, staged: bool) -> float:
     """Model one pack or unpack, with its copy between device and host."""
+    if not size_bytes:
+        return 0.0
     staging_s = STAGING_LATENCY_S + size_bytes / STAGING_BYTES_PER_S if staged else 0.0
-    return PACK_LATENCY_S + size_bytes / PACK_BYTES_PER_S + staging_s if size_bytes else 0.0
+    return PACK_LATENCY_S + size_bytes / PACK_BYTES_PER_S + staging_s
 
 
 class EmulatedDevice:
-    """A launch moves `ready_at` to `max(now, ready_at) + duration`, and a sync waits for it."""
+    """Keeps only the time at which the queue will be empty.
+
+    A launch moves that time to `max(now, ready_at) + duration`, and a sync waits for it.
+    """
 
     synchronous = False
     stream = None
 
     def __init__(self, plan: base.RankPlan, *, staged: bool, clock: Callable[[], float] = time.perf_counter) -> None:
-        self._plan, self._staged, self._clock = plan, staged, clock
+        self._plan = plan
+        self._staged = staged
+        self._clock = clock
         self._ready_at = -np.inf
-        self._times: list[float] = []
-        # For the halo check only: the values of the points that are sent or received.
-        self._rim_values: dict[memory.Field, base.Values] = {}
-        self._rims = {
+        self._times: list[float] = []  # The start and the duration of each launch, in turn.
+        # Only the halo check needs values, and only at the points that are sent or received.
+        self._border_values: dict[memory.Field, base.Values] = {}
+        self._borders = {
             dim: np.unique(np.concatenate([[0], *points.send.values(), *points.receive.values()]))
             for dim, points in plan.subdomain.points.items()
         }
@@ -81,7 +88,8 @@ class EmulatedDevice:
         self.synchronize()
 
     def synchronize(self) -> None:
-        clock, ready_at = self._clock, self._ready_at
+        clock = self._clock
+        ready_at = self._ready_at
         while clock() < ready_at:
             pass
 
@@ -91,21 +99,25 @@ class EmulatedDevice:
         self._times.clear()
 
     def take_times(self) -> tuple[base.Values, base.Values]:
-        times = np.array(self._times)
-        return times[::2], times[1::2]
+        starts, durations = np.reshape(self._times, (-1, 2)).T
+        return starts, durations
 
     def reset_fields(self) -> None:
-        self._rim_values.clear()
+        self._border_values.clear()
 
     def write(self, field: memory.Field, points: mesh.Indices, values: base.Values) -> None:
-        rim = self._rims[field.dim]
-        self._rim_values.setdefault(field, np.zeros((field.levels, len(rim))))[:, rim.searchsorted(points)] = values
+        border = self._borders[field.dim]
+        if field not in self._border_values:
+            self._border_values[field] = np.zeros((field.levels, len(border)))
+        self._border_values[field][:, border.searchsorted(points)] = values
 
     def read(self, field: memory.Field, points: mesh.Indices) -> base.Values:
-        return self._rim_values[field][:, self._rims[field.dim].searchsorted(points)]
+        return self._border_values[field][:, self._borders[field.dim].searchsorted(points)]
 
     def _launch(self, usual_s: float, factors: base.Factors | None = None) -> base.Launch:
-        clock, note, durations = self._clock, self._times.append, base.durations(usual_s, factors)
+        clock = self._clock
+        note = self._times.append
+        durations = base.durations(usual_s, factors)
 
         def launch() -> None:
             duration_s = next(durations)
@@ -121,18 +133,19 @@ class EmulatedDevice:
     def _copy(
         self, layout: messages.Messages, buffer: base.Values, starts: Sequence[int], *, to_buffer: bool
     ) -> base.Launch:
+        """Prepare a pack or unpack. It moves values only during the halo check, and else only takes time."""
         launch = self._launch(packing_s(layout.size * buffer.itemsize, staged=self._staged))
 
         def copy() -> None:
             launch()
-            if self._rim_values:
-                self._copy_rim(layout, layout.parcels(buffer, starts).values(), to_buffer=to_buffer)
+            if self._border_values:
+                self._copy_border(layout, layout.parcels(buffer, starts).values(), to_buffer=to_buffer)
 
         return copy
 
-    def _copy_rim(self, layout: messages.Messages, parcels: Iterable[base.Values], *, to_buffer: bool) -> None:
+    def _copy_border(self, layout: messages.Messages, parcels: Iterable[base.Values], *, to_buffer: bool) -> None:
         field_ends = np.cumsum([field.levels for field in layout.fields])
-        for parcel, points in zip(parcels, np.split(layout.points, layout.bounds[1:]), strict=False):
+        for parcel, points in zip(parcels, layout.points_by_message(), strict=True):
             rows = parcel.reshape(layout.rows, -1, order="F" if layout.by_point else "C")
             for field, values in zip(layout.fields, np.split(rows, field_ends[:-1]), strict=True):
                 if to_buffer:

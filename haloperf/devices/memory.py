@@ -1,6 +1,7 @@
 """Where fields lie in a device's memory: one flat array, by default with points fastest, as in ICON."""
 
 import dataclasses
+import math
 import zlib
 from typing import Any, Final
 
@@ -16,7 +17,10 @@ _GOLDEN_RATIO = 0.6180339887498949
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """Point p of level k is element `offset + k * stride + p * point_stride`. With levels fastest, `stride` is 1."""
+    """The place of one 3-D field in a device's flat array.
+
+    Point p of level k is element `offset + k * stride + p * point_stride`. With levels fastest, `stride` is 1.
+    """
 
     name: str
     dim: mesh.Dim
@@ -28,16 +32,21 @@ class Field:
 
     def view(self, values: Any) -> Any:
         """Cut the field out of a device's flat array, with the axes (level, point)."""
+        from_offset = values[self.offset :]
         if self.stride == 1:
-            return values[self.offset :][: self.points * self.levels].reshape(self.points, self.levels).T
-        return values[self.offset :][: self.levels * self.stride].reshape(self.levels, self.stride)[:, : self.points]
+            return from_offset[: self.points * self.levels].reshape(self.points, self.levels).T
+        padded = from_offset[: self.levels * self.stride].reshape(self.levels, self.stride)
+        return padded[:, : self.points]
 
     def level_offsets(self) -> NDArray[np.int64]:
         """Return the element at which each level starts."""
         return self.offset + self.stride * np.arange(self.levels, dtype=np.int64)
 
     def initial_values(self, global_index: mesh.Indices) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Return a part by level and a part by point. Their sums lie in [0, 1), whatever the partition."""
+        """Return a term for each level and a term for each point, whose sums are the field's first values.
+
+        Those lie in [0, 1), and do not depend on the partition.
+        """
         seed = zlib.crc32(self.name.encode()) % 1000
         by_level = (np.arange(self.levels) + seed) * _GOLDEN_RATIO % 1
         by_point = (global_index.astype(np.float64) + seed) * _GOLDEN_RATIO % 1
@@ -48,7 +57,8 @@ class Layout:
     """Hands out room for fields. A device allocates `size` elements once all are placed."""
 
     def __init__(self, subdomain: halos.Subdomain, precision: str, fastest: str) -> None:
-        self._subdomain, self._levels_fastest = subdomain, fastest == "levels"
+        self._subdomain = subdomain
+        self._levels_fastest = fastest == "levels"
         self.dtype = np.dtype(precision)
         self.fields: dict[tuple[mesh.Dim, str], Field] = {}
         self.size = 0
@@ -58,8 +68,13 @@ class Layout:
         if (dim, name) not in self.fields:
             points = len(self._subdomain.points[dim].global_index)
             # Aligned for the GPU, and an odd multiple so that levels do not share cache sets.
-            padded = (-(-points // _ALIGNMENT) | 1) * _ALIGNMENT
-            strides = (1, levels) if self._levels_fastest else (padded, 1)
-            self.fields[dim, name] = Field(name, dim, self.size, *strides, levels, points)
-            self.size += padded * (levels | 1)
+            padded_points = _next_odd(math.ceil(points / _ALIGNMENT)) * _ALIGNMENT
+            stride, point_stride = (1, levels) if self._levels_fastest else (padded_points, 1)
+            self.fields[dim, name] = Field(name, dim, self.size, stride, point_stride, levels, points)
+            self.size += padded_points * _next_odd(levels)
         return self.fields[dim, name]
+
+
+def _next_odd(number: int) -> int:
+    """Round up to an odd number."""
+    return number if number % 2 else number + 1

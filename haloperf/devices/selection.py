@@ -24,7 +24,7 @@ class Choice:
 
 
 class _NoGpuError(Exception):
-    pass
+    """The rank has no GPU, as opposed to one that does not work. The message says how that shows."""
 
 
 def choose(requested: str, local_rank: int) -> Choice:
@@ -51,7 +51,9 @@ def kernels_for(device: str, settings: run.Settings) -> str:
             "The stencils work on float64 fields with points fastest. Another --precision or --layout changes the "
             "exchange alone, and needs --kernels timed."
         )
-    return settings.kernels or ("stencil" if device != "emulated" and usual_fields else "timed")
+    if settings.kernels:
+        return settings.kernels
+    return "stencil" if device != "emulated" and usual_fields else "timed"
 
 
 def create(name: str, plan: base.RankPlan, *, staged: bool) -> base.Device:
@@ -69,7 +71,8 @@ def create(name: str, plan: base.RankPlan, *, staged: bool) -> base.Device:
 
 def has_gpu_files() -> bool:
     """Tell whether this machine seems to have a GPU, without touching it."""
-    return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and any(Path("/dev").glob("nvidia[0-9]*"))
+    all_are_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not all_are_hidden and any(Path("/dev").glob("nvidia[0-9]*"))
 
 
 def describe_gpu(index: int) -> run.Gpu:
@@ -82,6 +85,7 @@ def describe_gpu(index: int) -> run.Gpu:
 
 
 def _claim_gpu(local_rank: int) -> Choice:
+    """Make the next of the visible GPUs the current one, and prove that kernels run on it."""
     if "CUPY_CACHE_DIR" not in os.environ:  # CuPy reads it on import, and fails in a read-only home.
         os.environ["CUPY_CACHE_DIR"] = str(cache.folder("cupy"))
     try:
@@ -98,10 +102,15 @@ def _claim_gpu(local_rank: int) -> Choice:
         index = local_rank % runtime.getDeviceCount()
         cupy.cuda.Device(index).use()
         gpu = describe_gpu(index)
-        versions = {"CUDA driver": runtime.driverGetVersion(), "CUDA runtime": runtime.runtimeGetVersion()}
+        libraries = (
+            ("cupy", cupy.__version__),
+            ("CUDA driver", _cuda_version(runtime.driverGetVersion())),
+            ("CUDA runtime", _cuda_version(runtime.runtimeGetVersion())),
+        )
         from haloperf.devices import cuda_kernels
 
-        # Finds a missing NVRTC or an unsupported GPU before any long work. CuPy's own kernels need headers too.
+        # These find a missing NVRTC or an unsupported GPU before any long work.
+        # CuPy's own kernels need headers too.
         cuda_kernels.hold(0.0)()
         cupy.add(cupy.zeros(2), cupy.zeros(2), out=cupy.zeros(2))
         runtime.deviceSynchronize()
@@ -109,5 +118,9 @@ def _claim_gpu(local_rank: int) -> Choice:
         if getattr(error, "status", None) == _NO_DEVICE or not (has_gpu_files() or runtime.driverGetVersion()):
             raise _NoGpuError("CuPy sees none") from error
         raise InputError(f"There is a GPU, but it cannot be used ({error}). {_INSTALL}, {_ALTERNATIVE}.") from error
-    spelled = ((name, f"{number // 1000}.{number % 1000 // 10}") for name, number in versions.items())
-    return Choice("cuda", gpu, (("cupy", cupy.__version__), *spelled))
+    return Choice("cuda", gpu, libraries)
+
+
+def _cuda_version(number: int) -> str:
+    """Spell a version as CUDA encodes it: 12040 is 12.4."""
+    return f"{number // 1000}.{number % 1000 // 10}"

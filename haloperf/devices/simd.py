@@ -3,6 +3,9 @@
 
 The stencil kernel learns its number of fields at run time. Numba would then vectorise only one field at
 a time, through memory, and reach half the bandwidth. The operations are portable LLVM.
+
+Each operation is a Numba intrinsic. It is called with the types of its arguments, and returns its signature and a
+function `build`, which emits the instructions for the values `args`.
 """
 
 from typing import Final
@@ -20,7 +23,7 @@ _VALUES_PER_CACHE_LINE = 8
 
 
 class _VectorType(types.Type):
-    pass
+    """A vector as Numba's type system knows it."""
 
 
 _vector = _VectorType("haloperf.vector")
@@ -32,12 +35,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _VECTOR)
 
 
-def _element(context, builder, array_type, array, index):
+def _address(context, builder, array_type, array, index):
+    """Emit the address of `array[index]`."""
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
-def _vector_at(context, builder, signature, args):
-    return builder.bitcast(_element(context, builder, signature.args[0], *args[:2]), _VECTOR.as_pointer())
+def _vector_address(context, builder, array_type, array, index):
+    return builder.bitcast(_address(context, builder, array_type, array, index), _VECTOR.as_pointer())
 
 
 def _from_lanes(builder, values):
@@ -50,13 +54,21 @@ def _from_lanes(builder, values):
 @intrinsic
 def splat(typing, value):
     """Repeat one value in all lanes."""
-    return _vector(types.float64), lambda context, builder, signature, args: _from_lanes(builder, args * LANES)
+
+    def build(context, builder, signature, args):
+        return _from_lanes(builder, [args[0]] * LANES)
+
+    return _vector(types.float64), build
 
 
 @intrinsic
 def add(typing, left, right):
     """Add lane by lane."""
-    return _vector(_vector, _vector), lambda context, builder, signature, args: builder.fadd(*args)
+
+    def build(context, builder, signature, args):
+        return builder.fadd(*args)
+
+    return _vector(_vector, _vector), build
 
 
 @intrinsic
@@ -74,7 +86,7 @@ def load(typing, array, index):
     """Read `array[index : index + LANES]`."""
 
     def build(context, builder, signature, args):
-        return builder.load(_vector_at(context, builder, signature, args), align=8)
+        return builder.load(_vector_address(context, builder, array, args[0], args[1]), align=8)
 
     return _vector(array, types.int64), build
 
@@ -84,10 +96,10 @@ def gather(typing, array, offset, table, index):
     """Read `array[offset + table[index : index + LANES]]`."""
 
     def build(context, builder, signature, args):
-        base = _element(context, builder, signature.args[0], *args[:2])
-        entries = _element(context, builder, signature.args[2], *args[2:])
+        origin = _address(context, builder, array, args[0], args[1])
+        entries = _address(context, builder, table, args[2], args[3])
         places = (builder.load(builder.gep(entries, [_INT(lane)])) for lane in range(LANES))
-        return _from_lanes(builder, (builder.load(builder.gep(base, [place])) for place in places))
+        return _from_lanes(builder, (builder.load(builder.gep(origin, [place])) for place in places))
 
     return _vector(array, types.int64, table, types.int64), build
 
@@ -97,7 +109,7 @@ def store(typing, array, index, vector):
     """Write `array[index : index + LANES]`."""
 
     def build(context, builder, signature, args):
-        builder.store(args[2], _vector_at(context, builder, signature, args), align=8)
+        builder.store(args[2], _vector_address(context, builder, array, args[0], args[1]), align=8)
 
     return types.void(array, types.int64, _vector), build
 
@@ -107,7 +119,7 @@ def stream(typing, array, index, vector):
     """Write past the cache, which saves reading the old values. The address must be 64-byte aligned."""
 
     def build(context, builder, signature, args):
-        write = builder.store(args[2], _vector_at(context, builder, signature, args), align=64)
+        write = builder.store(args[2], _vector_address(context, builder, array, args[0], args[1]), align=64)
         write.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
 
     return types.void(array, types.int64, _vector), build
@@ -118,12 +130,12 @@ def prefetch(typing, array, index):
     """Ask for the vector at `index` ahead of time. An index out of bounds is harmless."""
 
     def build(context, builder, signature, args):
-        first = _element(context, builder, signature.args[0], *args)
+        first = _address(context, builder, array, args[0], args[1])
         function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
         for lane in range(0, LANES, _VALUES_PER_CACHE_LINE):
             address = builder.bitcast(builder.gep(first, [_INT(lane)]), cgutils.voidptr_t)
-            builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # Read, keep, data.
+            builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # For reading, into all caches, as data.
 
     return types.void(array, types.int64), build
 
@@ -132,8 +144,9 @@ def prefetch(typing, array, index):
 def copy(typing, target, target_index, source, source_index, count):
     """Copy consecutive values with the C library's memcpy."""
 
-    def generate(context, builder, signature, args):
-        ends = (_element(context, builder, signature.args[n], *args[n : n + 2]) for n in (0, 2))
-        cgutils.raw_memcpy(builder, *ends, args[4], target.dtype.bitwidth // 8)
+    def build(context, builder, signature, args):
+        target_address = _address(context, builder, target, args[0], args[1])
+        source_address = _address(context, builder, source, args[2], args[3])
+        cgutils.raw_memcpy(builder, target_address, source_address, args[4], target.dtype.bitwidth // 8)
 
-    return types.void(target, types.int64, source, types.int64, types.int64), generate
+    return types.void(target, types.int64, source, types.int64, types.int64), build

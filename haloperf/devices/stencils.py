@@ -20,11 +20,12 @@ with its value on the level below, upwards. Values therefore stay between 0 and 
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from typing import Final
 
 from haloperf.devices import memory
-from haloperf.workload import per_rank, unrolling
+from haloperf.workload import format, per_rank, unrolling
 from haloperf.workload.grid import halos, mesh
 
 TABLE_WIDTHS: Final[Mapping[mesh.TableName, int]] = {
@@ -36,7 +37,7 @@ TABLE_WIDTHS: Final[Mapping[mesh.TableName, int]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Stencil:
-    """One launch. The first `updates` outputs are read as well as written."""
+    """The fields that one launch reads and writes. The first `updates` outputs are read as well as written."""
 
     work: per_rank.Work
     reads: tuple[memory.Field, ...]
@@ -54,7 +55,8 @@ class Stencil:
     def moved_bytes(self, subdomain: halos.Subdomain) -> float:
         """Count the least traffic: each field once, twice if updated, and no neighbour table."""
         held = {dim: len(points.global_index) for dim, points in subdomain.points.items()}
-        gathered = sum(held[f.dim] for fields in self.gathers.values() for f in fields) / held[self.work.dim]
+        gathered_points = sum(held[field.dim] for fields in self.gathers.values() for field in fields)
+        gathered = gathered_points / held[self.work.dim]
         per_point = len(self.reads) + self.updates + len(self.outputs) + gathered
         return per_point * (self.work.stop - self.work.first) * self.work.levels * memory.FLOAT64_BYTES
 
@@ -73,31 +75,21 @@ def bind(step: per_rank.Step, subdomain: halos.Subdomain, layout: memory.Layout)
     products = _products(step, exchanged)
     constants = _Constants(step, layout)
     # Exchanged fields with a current halo, the most recently exchanged first.
-    current = list(dict.fromkeys(field for fields in reversed(exchanged.values()) for field in fields))
+    current = list(dict.fromkeys(itertools.chain.from_iterable(reversed(exchanged.values()))))
     stencils = {}
     for position, operation in enumerate(step.written):
         if operation.action == "program":
             program = step.workload.programs[operation.name]
             work = per_rank.work_of(operation, step, subdomain.level_ends)
-            count = program.fields.update + program.fields.write
-            outputs = products[position][:count]
+            outputs = _outputs(program, work.dim, products[position], step.levels, layout)
             current = [field for field in current if field not in outputs]
-            pool = "scratch" if program.covers_owned_points else "partial"
-            # The blank keeps these names apart from any in a workload.
-            outputs += [layout.field(work.dim, f"{pool} {n}", step.levels) for n in range(len(outputs), count)]
-            unused = list(current)
-            gathers = {
-                table: tuple(_take(unused, dim) or constants.next(dim) for _ in range(fields))
-                for table, fields in program.gather.items()
-                for dim in [mesh.table_dims(table)[1]]
-                if fields
-            }
+            gathers = _gathers(program, current, constants)
             reads = tuple(constants.next(work.dim) for _ in range(program.fields.read))
-            stencils[position] = Stencil(work, reads, gathers, tuple(outputs), program.fields.update, program.scan)
+            stencils[position] = Stencil(work, reads, gathers, outputs, program.fields.update, program.scan)
         elif operation.action in unrolling.HALO_ACTIONS:
             fields = exchanged[operation.name]
             current = [field for field in current if field not in fields]
-            if operation.action != "start":
+            if operation.action != "start":  # A halo that is in flight is not current.
                 current = [*fields, *current]
     return stencils
 
@@ -107,8 +99,34 @@ def reduced_field(work: per_rank.Work, step: per_rank.Step, layout: memory.Layou
     return layout.field(work.dim, "scratch 0", step.levels)
 
 
-def _take(fields: list[memory.Field], dim: mesh.Dim) -> memory.Field | None:
-    return next((fields.pop(place) for place, field in enumerate(fields) if field.dim == dim), None)
+def _outputs(
+    program: format.Program, dim: mesh.Dim, products: list[memory.Field], levels: int, layout: memory.Layout
+) -> tuple[memory.Field, ...]:
+    """Choose the fields that a program writes: first the exchanged ones that it produces, then spare ones."""
+    count = program.fields.update + program.fields.write
+    outputs = products[:count]
+    pool = "scratch" if program.covers_owned_points else "partial"
+    for number in range(len(outputs), count):
+        # The blank keeps these names apart from any in a workload.
+        outputs.append(layout.field(dim, f"{pool} {number}", levels))
+    return tuple(outputs)
+
+
+def _gathers(
+    program: format.Program, current: list[memory.Field], constants: "_Constants"
+) -> dict[mesh.TableName, tuple[memory.Field, ...]]:
+    """Choose the fields behind each table: first those with a `current` halo, each once, then constant ones."""
+    unused = current
+    gathers = {}
+    for table, count in program.gather.items():
+        _, dim = mesh.table_dims(table)
+        fields = [field for field in unused if field.dim == dim][:count]
+        unused = [field for field in unused if field not in fields]
+        while len(fields) < count:
+            fields.append(constants.next(dim))
+        if fields:
+            gathers[table] = tuple(fields)
+    return gathers
 
 
 def _products(step: per_rank.Step, exchanged: Mapping[str, tuple[memory.Field, ...]]) -> dict[int, list[memory.Field]]:
@@ -134,16 +152,20 @@ class _Constants:
     """Fields that nothing writes, handed out in rotation so that a cache seldom still holds one."""
 
     def __init__(self, step: per_rank.Step, layout: memory.Layout) -> None:
-        self._step, self._layout = step, layout
-        self._turn = collections.Counter[mesh.Dim]()
-        self._size = collections.Counter[mesh.Dim]()
+        self._levels = step.levels
+        self._layout = layout
+        self._handed_out = collections.Counter[mesh.Dim]()
+        self._pool_size = collections.Counter[mesh.Dim]()  # The most that any one program needs.
         for program in step.workload.programs.values():
             needs = collections.Counter[mesh.Dim]()
             needs["cell" if program.dim == "level" else program.dim] = program.fields.read
-            for table, fields in program.gather.items():
-                needs[mesh.table_dims(table)[1]] += fields
-            self._size |= needs
+            for table, count in program.gather.items():
+                _, dim = mesh.table_dims(table)
+                needs[dim] += count
+            self._pool_size |= needs
 
     def next(self, dim: mesh.Dim) -> memory.Field:
-        self._turn[dim] += 1
-        return self._layout.field(dim, f"constant {self._turn[dim] % self._size[dim]}", self._step.levels)
+        """Return the next constant field on a dimension."""
+        self._handed_out[dim] += 1
+        number = self._handed_out[dim] % self._pool_size[dim]
+        return self._layout.field(dim, f"constant {number}", self._levels)
