@@ -1,11 +1,12 @@
-"""The five causes of a step's time, which add up. Only samples are read, never a profile or a fault."""
+"""The five causes of a step's time, which add up. Only measured times are read, never a profile or a fault."""
 
 from typing import Final, Literal, TypeAlias
 
 import numpy as np
 
 from haloperf.results import samples, statistics
-from haloperf.simulation import schedule, what_if
+from haloperf.simulation import what_if
+from haloperf.simulation.schedule import Schedule
 
 Cause: TypeAlias = Literal["compute", "imbalance", "python", "communication", "unexplained"]
 Causes: TypeAlias = dict[Cause, statistics.Estimate | None]
@@ -19,19 +20,26 @@ NAMES: Final[dict[Cause, str]] = {
 }
 
 
-def device_s(part: schedule.Timeline) -> samples.Times:
-    """Return the device's time in programs and reductions, with the axes (step, rank)."""
-    return part.total_s([op.device_s for op in part.ops if op.action == "launch" and not op.communicates])
+def compute_s(schedule: Schedule) -> samples.Times:
+    """Return each rank's step if it ran alone with a free host, with the axes (step, rank).
+
+    On one stream that is the sum of its kernels. Kernels that run side by side on several streams count once.
+    """
+    return schedule.changed(what_if.alone, what_if.free_host).rank_step_s()
 
 
-def ladder(part: schedule.Timeline) -> samples.Times:
-    """Return each step's time as one kind of cost after the other is added, with the axes (step, 4)."""
-    free = part.changed(what_if.free_exchange)
-    return np.stack(
-        [device_s(part).mean(axis=1), *(t.step_s() for t in (free.changed(what_if.free_host), free, part))], 1
-    )
+def ladder(schedule: Schedule, rank_compute_s: samples.Times) -> samples.Times:
+    """Return each step's time as one kind of cost after the other is added, with the axes (step, rung).
+
+    The four rungs are the mean of `compute_s`; each rank's own compute, with the ranks tied together; host time too;
+    and communication too.
+    """
+    tied = what_if.free_communication(schedule)
+    rungs_s = [rank_compute_s.mean(axis=1), what_if.free_host(tied).step_s(), tied.step_s(), schedule.step_s()]
+    return np.column_stack(rungs_s)
 
 
-def split(rungs: samples.Times, step_s: samples.Times) -> dict[Cause, samples.Times]:
-    """Return what each kind of cost adds to each step, and the rest."""
-    return dict(zip(CAUSES, np.diff(np.column_stack([rungs, step_s]), prepend=0).T, strict=True))
+def split(rungs_s: samples.Times, step_s: samples.Times) -> dict[Cause, samples.Times]:
+    """Return what each rung adds to each step. What the last rung lacks of `step_s` is unexplained."""
+    added_s = np.diff(np.column_stack([rungs_s, step_s]), prepend=0)
+    return dict(zip(CAUSES, added_s.T, strict=True))

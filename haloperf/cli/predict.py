@@ -6,7 +6,7 @@ from pathlib import Path
 from haloperf import units
 from haloperf.cli import output, values
 from haloperf.errors import InputError
-from haloperf.prediction import predictor
+from haloperf.prediction import predictor, scenario
 from haloperf.report.text import forecast
 from haloperf.results import run
 
@@ -39,7 +39,7 @@ def execute(options: argparse.Namespace) -> None:
     for reach in _REACHES:
         if value := getattr(options, reach):
             links[reach] = _measured_link(reach, value) if Path(value).exists() else _stated_link(reach, value)
-    question = predictor.Question(options.inject, options.ranks, options.ranks_per_node, links)
+    question = scenario.Question(options.inject, options.ranks, options.ranks_per_node, links)
     answer = predictor.predict(inputs.open_run(options.path), question)
     output.warn(answer.warnings)
     output.show(options, answer, lambda: forecast.lines(answer))

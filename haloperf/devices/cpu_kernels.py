@@ -1,14 +1,11 @@
 # mypy: allow-untyped-defs, allow-untyped-calls, disable-error-code="untyped-decorator"
 """The cpu device's kernels. Importing this module compiles them or loads them from the cache."""
 
-import hashlib
-import logging
 from pathlib import Path
 
-import llvmlite.binding
 import numba
 
-from haloperf import cache
+from haloperf import jit
 from haloperf.devices import simd
 from haloperf.devices.cpu_passes import NO_ROW
 from haloperf.devices.simd import LANES
@@ -17,29 +14,11 @@ from haloperf.devices.simd import LANES
 _FIELD_AHEAD = 64
 _TABLE_AHEAD = 256
 
-_log = logging.getLogger(__name__)
-
-
-def _cache_folder() -> Path:
-    # Numba numbers the entries of one index without a lock, so jobs on different processors could swap
-    # their code. It also misses changes in the intrinsics' file.
-    key = hashlib.sha256(Path(simd.__file__).read_bytes())
-    key.update(f"{numba.__version__} {llvmlite.binding.get_host_cpu_features().flatten()}".encode())
-    return cache.folder(f"numba/{llvmlite.binding.get_host_cpu_name()}-{key.hexdigest()[:12]}")
-
-
-numba.config.CACHE_DIR = str(_cache_folder())
+_INTRINSICS = Path(simd.__file__).read_bytes()
 
 
 def _compiled(signature):
-    def compile_now(function):
-        try:
-            return numba.njit(signature, cache=True)(function)
-        except Exception as error:  # A damaged entry fails in any of the ways that unpickling can.
-            _log.info("compiling %s without the cache in %s (%r)", function.__name__, _cache_folder(), error)
-            return numba.njit(signature)(function)
-
-    return compile_now
+    return lambda function: jit.compiled(function, signature, _INTRINSICS)
 
 
 @_compiled("void(f8[::1], i4[::1], i8[:, ::1], i8[:, ::1], i8, f8, i8, i8)")

@@ -1,19 +1,20 @@
-"""What `predict` says. It stands here so that rendering needs no grid."""
+"""What `predict` says. These types stand apart from the predictor, so that printing them needs no grid."""
 
 from typing import Final, Literal, TypeAlias
 
 from haloperf.attribution import causes
-from haloperf.attribution.runs import model_check as fidelity
+from haloperf.attribution.runs.model_check import Check
 from haloperf.results import provenance, run, statistics
 
 # Twice the ranks pay while they make the step at least this many times as fast.
 PAYING_SPEEDUP: Final = 1.25
 
+# A partition is the run's own, one that was really made for other ranks, or one from the law for the halo's size.
 Origin: TypeAlias = Literal["measured", "real", "law"]
 
 
 class Prediction(run.Record, frozen=True):
-    """`speedup` and `efficiency` are against the run as it was measured."""
+    """The step on one rank count. `speedup` and `efficiency` are against the run as it was measured."""
 
     ranks: int
     nodes: int
@@ -50,7 +51,7 @@ class Forecast(provenance.Sourced, frozen=True):
     inject: tuple[str, ...]
     predictions: tuple[Prediction, ...]
     limit: Limit | None
-    model_check: dict[run.Mode, fidelity.Check]
+    model_check: dict[run.Mode, Check]
     law_checks: tuple[LawCheck, ...]
     assumptions: tuple[str, ...]
     warnings: tuple[run.Caveat, ...]

@@ -12,7 +12,7 @@ import numpy as np
 from haloperf.errors import InputError
 from haloperf.prediction.forecast import LawCheck
 from haloperf.results import run, samples
-from haloperf.simulation import network
+from haloperf.results.run_layout import Shares
 from haloperf.workload.grid import generated, halos, mesh, partition, source
 
 MOST_REAL_RANKS: Final = 1024
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 class Parts:
     """The shares of all ranks. By the law, a smaller number of ranks with the same sizes may stand for them."""
 
-    shares: network.Shares
+    shares: Shares
     by_law: bool
 
 
@@ -37,7 +37,8 @@ class Partitioner:
     """Partitions a run's grid by the run's method."""
 
     def __init__(self, description: run.Run) -> None:
-        self._description, self.cells = description, description.grid.points["cell"]
+        self._description = description
+        self.cells = description.grid.points["cell"]
         self.method: partition.Method = "metis" if description.settings.partition == "metis" else "geometric"
         self._levels = description.settings.halo_levels
         self._of_stand_in = functools.cache(lambda ranks: shares_of(self._stand_in, ranks, self.method, self._levels))
@@ -48,31 +49,32 @@ class Partitioner:
             return Parts(shares_of(self.grid, ranks, self.method, self._levels), by_law=False)
         return Parts(self.by_law(self.cells, ranks), by_law=True)
 
-    def by_law(self, cells: int, ranks: int) -> network.Shares:
+    def by_law(self, cells: int, ranks: int) -> Shares:
         """Scale a partition of the stand-in. Cutting each part into four keeps the parts' shapes."""
-        few = ranks
-        while few > MOST_REAL_RANKS:
-            few = -(-few // 4)
-        before, after = self._stand_in.size("cell") / few, cells / ranks
-        growth = {dim: self._halo(dim, after) / self._halo(dim, before) for dim in mesh.DIMS}
+        part_count = ranks
+        while part_count > MOST_REAL_RANKS:
+            part_count = math.ceil(part_count / 4)
+        cells_before = self._stand_in.size("cell") / part_count
+        cells_after = cells / ranks
+        halo_growth = {dim: self._halo(dim, cells_after) / self._halo(dim, cells_before) for dim in mesh.DIMS}
         return [
-            {dim: _scaled(share[dim], after / before, growth[dim]) for dim in mesh.DIMS}
-            for share in self._of_stand_in(few)
+            {dim: _scaled(share[dim], cells_after / cells_before, halo_growth[dim]) for dim in mesh.DIMS}
+            for share in self._of_stand_in(part_count)
         ]
 
     def law_checks(self) -> tuple[LawCheck, ...]:
         """Hold the law against real partitions that it was not fitted to: the stand-in's finest, and the run's."""
         finest = self._of_stand_in(MOST_REAL_RANKS)
         by_fit = [self._halo(dim, self._stand_in.size("cell") / MOST_REAL_RANKS) for dim in mesh.DIMS]
-        errors = {(STAND_IN, MOST_REAL_RANKS): np.array(by_fit) / mean_halos(finest) - 1}
-        own, name = [rank.shares for rank in self._description.ranks], self._description.grid.name
-        if name != STAND_IN:
-            by_law = self.by_law(self.cells, len(own))
-            errors[name, len(own)] = mean_halos(by_law) / np.maximum(mean_halos(own), 1) - 1
-        return tuple(LawCheck(grid=g, ranks=n, error=float(max(e, key=abs))) for (g, n), e in errors.items())
+        checks = [_law_check(STAND_IN, finest, np.array(by_fit))]
+        if self._description.grid.name != STAND_IN:
+            measured = [rank.shares for rank in self._description.ranks]
+            by_law = mean_halos(self.by_law(self.cells, len(measured)))
+            checks.append(_law_check(self._description.grid.name, measured, by_law))
+        return tuple(checks)
 
     def _halo(self, dim: mesh.Dim, cells_per_rank: float) -> float:
-        """A halo is a rim, which grows with the root of the area, and corners, which do not."""
+        """Return a halo's size by the law. It is a rim, which grows with the root of the area, and fixed corners."""
         rim, corners = self._law[:, mesh.DIMS.index(dim)]
         return float(rim * math.sqrt(cells_per_rank) + max(corners, 0))
 
@@ -102,7 +104,7 @@ class Partitioner:
         return grid if grid and all(grid.size(dim) == summary.points[dim] for dim in mesh.DIMS) else None
 
 
-def shares_of(grid: mesh.Grid, ranks: int, method: partition.Method, levels: int | None = None) -> network.Shares:
+def shares_of(grid: mesh.Grid, ranks: int, method: partition.Method, levels: int | None = None) -> Shares:
     """Partition a grid and count each rank's points."""
     points = halos.Decomposition(grid, partition.cell_owners(grid, ranks, method), ranks, levels).points
     return [
@@ -114,9 +116,14 @@ def shares_of(grid: mesh.Grid, ranks: int, method: partition.Method, levels: int
     ]
 
 
-def mean_halos(shares: network.Shares) -> samples.Times:
+def mean_halos(shares: Shares) -> samples.Times:
     """Count the mean halo of cells, edges and vertices."""
     return np.asarray(np.mean([[share[dim].halo for dim in mesh.DIMS] for share in shares], axis=0))
+
+
+def _law_check(grid: str, real: Shares, halos_by_law: samples.Times) -> LawCheck:
+    errors = halos_by_law / np.maximum(mean_halos(real), 1) - 1
+    return LawCheck(grid=grid, ranks=len(real), error=float(max(errors, key=abs)))
 
 
 def _scaled(share: run.HeldPoints, area: float, rim: float) -> run.HeldPoints:

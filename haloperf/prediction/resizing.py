@@ -1,23 +1,57 @@
-"""Measured costs, carried over to another partition."""
+"""Measured costs, carried over to another partition of the grid.
+
+All ranks of a replay run the same events, so the new schedule has the same rows as the measured one, only wider or
+narrower. Arrays of costs have the axes (step, row, rank) here, and arrays of sizes have (row, rank).
+"""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
 from haloperf.errors import InputError
-from haloperf.results import run, samples
-from haloperf.simulation import network, schedule, step_model, what_if
-from haloperf.simulation.schedule import FREE, Op
-from haloperf.workload import loading, per_rank
+from haloperf.results import run, run_layout, samples, trace
+from haloperf.results.trace import Kind
+from haloperf.simulation import schedule, step_model, what_if, wiring
+from haloperf.workload import loading, per_rank, unrolling
 from haloperf.workload.grid import mesh
 
-# Ranks x steps. Many ranks average the noise out by themselves, and need few steps.
-_MOST_TRACES = 10_000
+# Many ranks average the noise out by themselves, and need few steps.
+_MOST_RANK_STEPS = 10_000
 _MOST_STEPS = 100
+_FEWEST_BLOCKS = 2
+_LEAST_SPREAD = 0.1  # Sizes must differ by this share of their mean to show which part of a cost is fixed.
 
-_Size = Callable[[network.Network, str], samples.Times]
+
+class Line(NamedTuple):
+    """A cost as a fixed time and a time per unit of size. Only its shape is used, never its height."""
+
+    fixed: float
+    per_unit: float
+
+    def growth(self, new_sizes: samples.Times, old_sizes: samples.Times) -> samples.Times:
+        """Return the factor by which a cost grows from the old sizes to the new."""
+        return _ratio(self.fixed + self.per_unit * new_sizes, self.fixed + self.per_unit * old_sizes)
+
+
+def fitted_line(sizes: samples.Times, costs_s: samples.Times) -> Line:
+    """Fit a line to the costs of different sizes. If they cannot show one, take the cost to be proportional."""
+    if sizes.size and sizes.std() > _LEAST_SPREAD * sizes.mean():
+        per_unit, fixed = np.polyfit(sizes.ravel(), costs_s.ravel(), 1)
+        if min(per_unit, fixed) >= 0:
+            return Line(fixed, per_unit)
+    return Line(fixed=0.0, per_unit=1.0)
+
+
+class _Sizes(NamedTuple):
+    """What the cost of each row grows with."""
+
+    points: samples.Times
+    halo_bytes: samples.Times
+    bytes_s: samples.Times
+    neighbours: samples.Times
+    rounds: samples.Times
 
 
 class Resizer:
@@ -26,107 +60,134 @@ class Resizer:
     def __init__(self, measured: step_model.StepModel, description: run.Run) -> None:
         # Blocks differ in which exchanges met a busy core, and another job would meet it elsewhere.
         measured = measured.changed(what_if.no_stalls)
-        self._net = measured.network
-        self._first = measured.parts[0]
-        self._block_steps = self._first.shape[0]
+        first, layout = measured.schedules[0], measured.layout
+        self._description = description
+        self._block_steps = first.cycles_per_block
+        launching = layout.events["origin"][layout.events_of_kind(*run_layout.WORK)]
+        self._shape = run_layout.StepShape.of(description, "real", set(launching.tolist()))
 
-        def typical(field: str, index: int) -> samples.Times:
-            costs = measured.series(lambda part: part.total_s([getattr(part.ops[index], field)]))
-            return np.asarray(costs[measured.kept], np.float32)
+        rows = first.rows[_has_cost(first)]
+        self._kinds, self._events = rows["kind"], rows["event"]
+        self._in_exchange = layout.events["kind"][self._events] == Kind.WAIT
+        costs_s = measured.series(lambda blocks: blocks.costs_s(_has_cost(blocks)).astype(np.float32))
+        self._costs_s = costs_s[measured.kept].reshape(-1, len(rows), layout.ranks)
 
-        # By op and field, with the axes (step, rank).
-        self._costs = [
-            {
-                field: typical(field, index)
-                for field in ("host_s", "device_s", "latency_s", "background_s")
-                if getattr(op, field) is not FREE
-            }
-            for index, op in enumerate(self._first.ops)
-        ]
         settings = description.settings
         workload = loading.parse(description.workload_toml, settings.workload)
         self._step = per_rank.make_step(workload, settings.profile, settings.cfl, settings.levels)
-        self._fit = functools.cache(self._fitted)
-        self._points = self._sizes([rank.shares for rank in description.ranks])
-        for event in description.events:
-            if event.kind in ("program", "reduce") and (event.name, event.part) not in self._points:
+        self._sizes = self._sizes_in(first.wiring, run_layout.Placement.of(description).shares, layout.links)
+
+    def resized(self, placement: run_layout.Placement, supplied: Collection[run.Reach]) -> schedule.Schedule:
+        """Return steps on other ranks. The `supplied` links are taken as they are, and not as a ratio."""
+        wired = wiring.of(run_layout.layout_of(self._shape, placement))
+        ranks, network = wired.layout.ranks, wired.network
+        measured_ranks = np.arange(ranks) % self._costs_s.shape[2]
+        measured_links = [reach for reach in placement.links if reach not in supplied]
+
+        costs_s = self._drawn_costs_s(measured_ranks)
+        costs_s *= self._growth(self._sizes_in(wired, placement.shares, measured_links), measured_ranks)
+        waits, latencies = self._kinds == Kind.WAIT, self._kinds == Kind.LATENCY
+        costs_s[:, waits] += self._by_row(network.bytes_s_on(supplied), ranks)[waits]
+        costs_s[:, latencies] = self._by_row(network.latency_s, ranks)[latencies]
+
+        free = schedule.without_costs(wired, len(costs_s), self._block_steps)
+        steps = free.with_costs(_has_cost(free), costs_s.reshape(len(costs_s), -1))
+        # On one rank the exchange points do nothing.
+        return steps.changed(what_if.as_mode("none")) if ranks == 1 else steps
+
+    def _drawn_costs_s(self, measured_ranks: trace.Indices) -> samples.Times:
+        """Draw a measured step for each step of each new rank."""
+        ranks = len(measured_ranks)
+        blocks = max(_FEWEST_BLOCKS, min(_MOST_STEPS, _MOST_RANK_STEPS // ranks) // self._block_steps)
+        draws = np.random.default_rng(0).integers(len(self._costs_s), size=(self._block_steps, ranks, blocks))
+        steps = draws.transpose(2, 0, 1).reshape(-1, ranks)
+        return np.asarray(self._costs_s[steps, :, measured_ranks].transpose(0, 2, 1))
+
+    def _growth(self, new: _Sizes, measured_ranks: trace.Indices) -> samples.Times:
+        """Return the factor for each row's cost on each new rank. The host's time per program does not change."""
+        old = _Sizes(*(sizes[:, measured_ranks] for sizes in self._sizes))
+        mean_s = self._costs_s.mean(axis=0)
+        factors = np.ones(new.points.shape)
+
+        proportional = (
+            (trace.COMPUTE, new.points, old.points),
+            ([Kind.POST], new.neighbours, old.neighbours),
+            ([Kind.COLLECTIVE], new.rounds, old.rounds),
+        )
+        for kinds, new_sizes, old_sizes in proportional:
+            rows = np.isin(self._kinds, kinds)
+            factors[rows] = _ratio(new_sizes[rows], old_sizes[rows])
+
+        for kind in (Kind.PACK, Kind.UNPACK):
+            rows = self._kinds == kind
+            line = fitted_line(self._sizes.halo_bytes[rows], mean_s[rows])
+            factors[rows] = line.growth(new.halo_bytes[rows], old.halo_bytes[rows])
+
+        waits, flights = self._kinds == Kind.WAIT, (self._kinds == Kind.FLIGHT) & self._in_exchange
+        line = fitted_line(self._sizes.bytes_s[waits], mean_s[waits] + mean_s[flights])
+        factors[waits] = factors[flights] = line.growth(new.bytes_s[waits], old.bytes_s[waits])
+        return factors
+
+    def _sizes_in(self, wired: wiring.Wiring, shares: run_layout.Shares, reaches: Collection[run.Reach]) -> _Sizes:
+        layout, network = wired.layout, wired.network
+        names, waits = layout.events["name"], layout.events_of_kind(Kind.WAIT)
+        bytes_by_name = np.zeros((len(layout.names), layout.ranks))
+        bytes_by_name[names[waits]] = network.received_bytes.reshape(-1, layout.ranks)[waits]
+        return _Sizes(
+            points=self._points(layout, shares),
+            halo_bytes=bytes_by_name[names[self._events]],
+            bytes_s=self._by_row(network.bytes_s_on(reaches), layout.ranks),
+            neighbours=self._by_row(network.posted_receives, layout.ranks),
+            rounds=self._by_row(network.rounds, layout.ranks),
+        )
+
+    def _by_row(self, by_cell: samples.Times, ranks: int) -> samples.Times:
+        return np.asarray(by_cell.reshape(-1, ranks)[self._events])
+
+    def _points(self, layout: trace.Layout, shares: run_layout.Shares) -> samples.Times:
+        """Return how much of the grid each program works on, and 0 for the other rows."""
+        launches = {
+            operation.name: operation
+            for operation in self._step.operations
+            if operation.action in ("program", "readback")
+        }
+        extents = {name: _extent(operation, self._step, shares) for name, operation in launches.items()}
+        points = np.zeros((len(self._events), len(shares)))
+        for row in np.flatnonzero(np.isin(self._kinds, trace.COMPUTE)):
+            event = self._description.events[layout.events["origin"][self._events[row]]]
+            if event.name not in extents:
                 raise InputError(f"The run is damaged: its workload lacks the program '{event.name}'.")
-
-    def timeline(
-        self, shares: network.Shares, net: network.Network, supplied: tuple[run.Reach, ...]
-    ) -> schedule.Timeline:
-        """Return steps on the new network, whose `supplied` links are taken as they are and not as a ratio."""
-        steps = min(_MOST_STEPS, _MOST_TRACES // net.ranks)
-        shape = (self._block_steps, net.ranks, max(2, steps // self._block_steps))
-        source = np.arange(net.ranks) % self._net.ranks
-        drawn = np.random.default_rng(0).integers(len(self._costs[0]["host_s"]), size=shape), source[:, None]
-        points = self._sizes(shares)
-        measured_links = tuple(reach for reach in net.links if reach not in supplied)
-
-        def growth(kind: str, fields: tuple[str, ...], name: str, size: _Size, new: samples.Times) -> samples.Times:
-            fixed, per_unit = self._fit(kind, fields, size)
-            return _ratio(fixed + per_unit * new, (fixed + per_unit * size(self._net, name))[source])
-
-        def resized(op: Op, costs: Mapping[str, samples.Times]) -> Op:
-            changed = {field: cost[drawn] for field, cost in costs.items()}
-            if op.kind in ("program", "reduce"):
-                changed["device_s"] *= _ratio(points[op.name, op.part], self._points[op.name, op.part][source])
-            elif op.kind in ("pack", "unpack") and op.action == "launch":
-                changed["device_s"] *= growth(op.kind, ("device_s",), op.name, _bytes, _bytes(net, op.name))
-            elif op.kind == "post":
-                neighbours = net.patterns[op.name].neighbours
-                changed["host_s"] *= _ratio(neighbours, self._net.patterns[op.name].neighbours[source])
-            elif op.kind == "wait":
-                bare_s = net.bytes_s(op.name, measured_links)
-                factor = growth("wait", ("host_s", "background_s"), op.name, _bare_s, bare_s)
-                changed["host_s"] = changed["host_s"] * factor + net.bytes_s(op.name, supplied)
-                changed["background_s"] *= factor
-                changed["latency_s"] = net.latency_s(op.name)[None]
-            return dataclasses.replace(op, **changed)  # type: ignore[arg-type]
-
-        ops = [resized(op, costs) for op, costs in zip(self._first.ops, self._costs, strict=True)]
-        if net.ranks == 1:
-            ops = [op for op in ops if not op.communicates and not (op.kind == "sync" and op.name in net.exchanges)]
-        return schedule.Timeline(ops, shape, net, self._first.synchronous)
-
-    def _fitted(self, kind: str, fields: tuple[str, ...], size: _Size) -> tuple[float, float]:
-        """Part a phase's cost into a fixed time and one per unit of size, from the exchanges' different sizes."""
-        found = [
-            (size(self._net, op.name)[:, 0], sum(costs[field].mean(axis=0) for field in fields))
-            for op, costs in zip(self._first.ops, self._costs, strict=True)
-            if op.kind == kind and op.action != "drain"
-        ]
-        sizes, times = (np.concatenate(column) for column in zip(*found, strict=True))
-        if sizes.std() > 0.1 * sizes.mean():
-            per_unit, fixed = np.polyfit(sizes, times, 1)
-            if min(per_unit, fixed) >= 0:
-                return fixed, per_unit
-        return 0.0, 1.0
-
-    def _sizes(self, shares: network.Shares) -> dict[tuple[str, run.Part | None], samples.Times]:
-        """Return what each launch's cost grows with, with the axes (rank, 1). A rim is as large as the halo."""
-        ends = [{dim: share[dim].level_ends for dim in mesh.DIMS} for share in shares]
-        launched = {op.name: op for op in self._step.operations if op.action in ("program", "readback")}
-        sizes: dict[tuple[str, run.Part | None], samples.Times] = {}
-        for name, operation in launched.items():
-            works = [per_rank.work_of(operation, self._step, own) for own in ends]
-            whole = np.array([[work.scale] for work in works])
-            rim = np.array([[min(1, own[works[0].dim][-1] / max(1, own[works[0].dim][0]) - 1)] for own in ends])
-            sizes |= {
-                (name, None): whole,
-                (name, "divisible"): whole,
-                (name, "rim"): whole * rim,
-                (name, "interior"): whole * (1 - rim),
-            }
-        return sizes
+            points[row] = extents[event.name].of_part(event.part)
+        return points
 
 
-def _bytes(net: network.Network, exchange: str) -> samples.Times:
-    return np.asarray(net.sizes_bytes(exchange).sum(axis=0)[:, None])
+@dataclasses.dataclass(frozen=True)
+class _Extent:
+    """A program's work on each rank, and the share of it that is rim. A rim is as large as the halo."""
+
+    whole: samples.Times
+    rim_share: samples.Times
+
+    def of_part(self, part: run.Part | None) -> samples.Times:
+        if part == "rim":
+            return self.whole * self.rim_share
+        if part == "interior":
+            return self.whole * (1 - self.rim_share)
+        return self.whole
 
 
-def _bare_s(net: network.Network, exchange: str) -> samples.Times:
-    return net.bytes_s(exchange)
+def _extent(operation: unrolling.Operation, step: per_rank.Step, shares: run_layout.Shares) -> _Extent:
+    whole, rim_shares = [], []
+    for share in shares:
+        work = per_rank.work_of(operation, step, {dim: share[dim].level_ends for dim in mesh.DIMS})
+        owned, *_, held = share[work.dim].level_ends
+        whole.append(work.scale)
+        rim_shares.append(min(1, held / max(1, owned) - 1))
+    return _Extent(np.array(whole), np.array(rim_shares))
+
+
+def _has_cost(steps: schedule.Schedule) -> trace.Mask:
+    return ~steps.of_kind(Kind.MARK)
 
 
 def _ratio(new: samples.Times, old: samples.Times) -> samples.Times:

@@ -15,7 +15,7 @@ EXAMPLES: Final = {
 
 @dataclasses.dataclass(frozen=True)
 class Faults:
-    """The defaults change nothing."""
+    """What is added to a replay on purpose. The defaults change nothing."""
 
     host_s: float = 0.0
     latency_s: float = 0.0
@@ -25,9 +25,14 @@ class Faults:
     jitter: float = 0.0
 
     @property
+    def limits_bandwidth(self) -> bool:
+        """Tell whether messages are held to a rate."""
+        return self.bytes_per_s < float("inf")
+
+    @property
     def delays_messages(self) -> bool:
         """Tell whether latency or bandwidth is changed."""
-        return self.latency_s > 0 or self.bytes_per_s < float("inf")
+        return self.latency_s > 0 or self.limits_bandwidth
 
     @property
     def shortens_programs(self) -> bool:
@@ -40,7 +45,8 @@ class Faults:
 
     def require_ranks(self, ranks: int) -> None:
         """Refuse a slow rank that does not exist."""
-        if (highest := max(self.slow_ranks, default=0)) >= ranks:
+        highest = max(self.slow_ranks, default=0)
+        if highest >= ranks:
             raise InputError(f"--inject slow-rank names rank {highest}, and the ranks are 0 to {ranks - 1}.")
 
 
@@ -56,9 +62,11 @@ def parse(settings: Iterable[str]) -> Faults:
         try:
             if key == "slow-rank":
                 rank, factor = _slow_rank(text)
-                repeated, slow_ranks[rank] = rank in slow_ranks, factor
+                repeated = rank in slow_ranks
+                slow_ranks[rank] = factor
             else:
-                repeated, values[key] = key in values, _value(key, text)
+                repeated = key in values
+                values[key] = _value(key, text)
         except ValueError as error:
             raise SharedError(f"--inject {setting!r}: {error}, as in {key}={EXAMPLES[key]}.") from error
         if repeated:
@@ -76,7 +84,8 @@ def _value(key: str, text: str) -> float:
 
 
 def _slow_rank(text: str) -> tuple[int, float]:
-    if not (match := re.fullmatch(r"(\d{1,9}) *: *(.+)", text, re.ASCII)):
+    match = re.fullmatch(r"(\d{1,9}) *: *(.+)", text, re.ASCII)
+    if not match:
         raise ValueError("expected a rank and a factor")
     return int(match[1]), _value("compute", match[2])
 

@@ -14,6 +14,9 @@ from haloperf.errors import InputError
 from haloperf.results import run, samples, sweep, writing
 
 _VALUES_PER_CHUNK = 2_000_000
+# NetCDF fills what was never written with 1e37. NaN fails a comparison with these limits too.
+_LARGEST_TIME_S = 1e9
+_LARGEST_SUM_S = 1e15
 
 
 class _Version(msgspec.Struct):
@@ -34,15 +37,25 @@ class StoredRun:
 
     def chunks(self, mode: run.Mode, *, warmup: bool = False) -> Iterator[samples.Samples]:
         """Yield one mode's samples in the order of their measurement."""
-        ranks, events = len(self.description.ranks), self.description.events
-        packs_itself = (self.transport or self.description.settings.transports[0]) in run.GHEX_TRANSPORTS
-        unseen = {name for name, exchange in self.description.exchanges.items() if packs_itself or exchange.opaque}
-        launched = [e.launches and e.acts(mode, ranks) and not (e.exchange and e.name in unseen) for e in events]
+        has_device_start = [self._has_device_start(event, mode) for event in self.description.events]
         for length, arrays in self._read(mode, samples.ARRAYS, warmup=warmup):
             chunk = samples.Samples(length, *arrays)
-            if not (abs(chunk.device_start_s.sum(axis=(0, 1))[launched]) < 1e15).all():
+            sums_s = chunk.device_start_s.sum(axis=(0, 1))[has_device_start]
+            if not (abs(sums_s) < _LARGEST_SUM_S).all():
                 raise self._damaged("'device_start_s' holds values that are not times")
             yield chunk
+
+    @property
+    def _chosen_transport(self) -> str:
+        return self.transport or self.description.settings.transports[0]
+
+    def _has_device_start(self, event: run.Event, mode: run.Mode) -> bool:
+        """Tell whether the samples must say when an event's work began. A library may pack inside its own calls."""
+        if not (event.launches and event.acts(mode, len(self.description.ranks))):
+            return False
+        if not event.exchange:
+            return True
+        return not (self._chosen_transport in run.GHEX_TRANSPORTS or self.description.exchanges[event.name].opaque)
 
     def event_s(self, mode: run.Mode, *, warmup: bool = False) -> Iterator[dict[run.Clock, samples.Times]]:
         """Yield only the events' times, by their clock."""
@@ -54,7 +67,7 @@ class StoredRun:
         with self._dataset() as dataset:
             for first, length in self._blocks_in(dataset, mode):
                 if step < length:
-                    arrays = (_blocks(dataset, name, [first], length) for name in samples.ARRAYS)
+                    arrays = (_read_blocks(dataset, name, [first], length) for name in samples.ARRAYS)
                     return samples.Samples(length, *arrays), step
                 step -= length
             raise ValueError(f"it lacks a step of mode {mode}")
@@ -63,7 +76,8 @@ class StoredRun:
         """Return the slowest rank's time for each step."""
         chunks = self._read(mode, ("start_s", "timer_s"))  # The first timer is the whole step.
         times = [samples.step_s(length, start_s, timer_s[..., 0]) for length, (start_s, timer_s) in chunks]
-        if not np.median(step_s := np.concatenate(times)) > 0:
+        step_s = np.concatenate(times)
+        if not np.median(step_s) > 0:
             raise self._damaged("its steps take no time")
         return step_s
 
@@ -84,20 +98,20 @@ class StoredRun:
             sizes = tuple(len(group.dimensions[axis]) for axis in ("rank", "event", "timer"))
             if sizes != tuple(map(len, (self.description.ranks, self.description.events, self.description.timers))):
                 raise ValueError(f"its ranks, events or timers are not those of {writing.RUN_FILE}")
-            if not (blocks := self._blocks_in(group, mode)) and not warmup:
+            blocks = self._blocks_in(group, mode)
+            if not blocks and not warmup:
                 raise ValueError(f"it has no step in mode {mode}")
             for length, alike in itertools.groupby(blocks, key=lambda block: block[1]):
-                count = max(
-                    1, _VALUES_PER_CHUNK // (length * len(self.description.ranks) * len(self.description.events))
-                )
+                values_per_block = length * len(self.description.ranks) * len(self.description.events)
+                count = max(1, _VALUES_PER_CHUNK // values_per_block)
                 starts = [first for first, _ in alike]
                 for index in range(0, len(starts), count):
-                    yield length, [_blocks(group, name, starts[index : index + count], length) for name in names]
+                    yield length, [_read_blocks(group, name, starts[index : index + count], length) for name in names]
 
     def _blocks_in(self, group: netCDF4.Dataset, mode: run.Mode) -> list[tuple[int, int]]:
         """Return the first step and the length of each of a mode's blocks."""
         _, firsts, lengths = np.unique(group["block"][:], return_index=True, return_counts=True)
-        transport = (self.transport or self.description.settings.transports[0]) if mode == "real" else ""
+        transport = self._chosen_transport if mode == "real" else ""
         wanted = (group["mode"][:] == mode) & (group["transport"][:] == transport)
         return [(int(first), int(length)) for first, length in zip(firsts, lengths, strict=True) if wanted[first]]
 
@@ -124,7 +138,8 @@ def open_run(path: Path) -> StoredRun:
         if not file.is_file():
             raise InputError(f"{path} is not a haloperf run: {_why_no_run(folder)}.")
         text = file.read_text("utf-8-sig")
-        if (version := msgspec.json.decode(text, type=_Version).format) != run.FORMAT_VERSION:
+        version = msgspec.json.decode(text, type=_Version).format
+        if version != run.FORMAT_VERSION:
             raise InputError(
                 f"{file} has format {version}, and this haloperf reads format {run.FORMAT_VERSION}. Upgrade haloperf."
             )
@@ -147,10 +162,12 @@ def _why_no_run(folder: Path) -> str:
     return f"it has no {writing.RUN_FILE}, nor files of single ranks such as vernier-output-0, timer.0000 or *.dat"
 
 
-def _blocks(group: netCDF4.Dataset, name: str, firsts: list[int], length: int) -> samples.Times:
+def _read_blocks(group: netCDF4.Dataset, name: str, firsts: list[int], length: int) -> samples.Times:
+    """Read the blocks that begin at the steps `firsts` from one array, and check that they hold times."""
     blocks = [group[name][:, first : first + length] for first in firsts]
     array: samples.Times = np.concatenate(blocks, axis=1) if len(blocks) > 1 else blocks[0]
-    # NetCDF fills what was never written with 1e37. NaN fails the comparisons too.
-    if name != "device_start_s" and not (array.max() < 1e9 and array.min() >= (-1e9 if name == "start_s" else 0)):
+    may_hold_nan = name == "device_start_s"
+    least_s = -_LARGEST_TIME_S if name == "start_s" else 0
+    if not may_hold_nan and not (array.max() < _LARGEST_TIME_S and array.min() >= least_s):
         raise ValueError(f"'{name}' holds values that are not times")
     return array

@@ -1,110 +1,80 @@
-"""What each event cost a rank by itself, with all waiting taken out."""
+"""From a trace to a schedule: what each event cost its rank by itself, with all waiting taken out."""
 
-import dataclasses
+import functools
 
 import numpy as np
 
-from haloperf.results import run, samples
-from haloperf.simulation import network, schedule
-from haloperf.simulation.schedule import Op
-
-_RANKS_IN_CACHE = 64  # Transposing so many at a time is several times faster than all at once.
+from haloperf.results import samples, trace
+from haloperf.simulation import schedule, waits, wiring
 
 
-def measure(chunk: samples.Samples, description: run.Run, mode: run.Mode, net: network.Network) -> schedule.Timeline:
-    """Turn recorded times into costs."""
+def schedule_of(measured: trace.Trace) -> schedule.Schedule:
+    """Take the waiting out of a trace. Simulating the result puts it back, and gives the measured steps again."""
+    waited = waits.measure(measured)
+    ever_held = waited.held.any(axis=0)
+    wired = _wiring(measured.layout, ever_held.tobytes(), measured.stalled_s is not None)
 
-    def arranged(array: samples.Times) -> samples.Times:
-        """Return the axes (event, step of the block, rank, block)."""
-        turned = array.reshape(net.ranks, -1, chunk.block_steps, array.shape[2]).transpose(3, 2, 0, 1)
-        copy = np.empty(turned.shape, array.dtype)
-        for first in range(0, net.ranks, _RANKS_IN_CACHE):
-            copy[:, :, first : first + _RANKS_IN_CACHE] = turned[:, :, first : first + _RANKS_IN_CACHE]
-        return copy
+    own_s = _as_cost(measured.end_s - waited.begun_s)
+    latency_s, flight_s, own_s[:, wired.waiting_cells] = _parted_waits(measured, waited, wired)
+    columns = [own_s, latency_s, flight_s]
+    if measured.stalled_s is not None:
+        columns.append(_take_out_stalls(own_s, measured.stalled_s, wired))
 
-    host_s, device_s, device_start_s = map(arranged, (chunk.host_s, chunk.device_s, chunk.device_start_s))
-    begin = device_done = step_start = arranged(chunk.start_s[..., None])[0]
-    stalls = _stalls(chunk, description, net)
-    ops: list[Op] = []
-    posted = {}
-    for index, event in enumerate(description.events):
-        end, kind, name = begin + host_s[index], event.kind, event.name
-        if not event.acts(mode, net.ranks):
-            found = []
-        elif kind == "host" or (event.launches and np.isnan(device_start_s[index].flat[0])):
-            found = [Op(kind, name, "busy", host_s[index])]  # A library may pack inside its own calls.
-        elif kind in ("program", "reduce", "unpack"):
-            device_done = step_start + device_start_s[index] + device_s[index]
-            own_s = _cost(host_s[index] - device_s[index]) if description.synchronous else host_s[index]
-            found = [Op(kind, name, "launch", own_s, device_s[index], part=event.part)]
-        elif kind == "pack":
-            started = step_start + device_start_s[index]
-            launch = Op(kind, name, "launch", _cost(started - np.maximum(begin, device_done)), device_s[index])
-            device_done = started + device_s[index]
-            found = [launch, Op(kind, name, "drain", _cost(end - device_done))]
-        elif kind == "post":
-            posted[name] = np.clip(device_done, begin, end)  # A stream-ordered library waits for the queue here.
-            found = [Op(kind, name, "post", _cost(end - posted[name]))]
-        elif kind == "wait":
-            last_post = np.stack([net.patterns[name].latest(of_step) for of_step in posted[name]])
-            bytes_s = net.bytes_s(name) if mode == "real" and not net.exchanges[name].opaque else 0
-            found = [_wait(name, end - last_post, np.maximum(begin - last_post, 0), net.latency_s(name), bytes_s)]
-        else:
-            found = [Op(kind, name, "drain", _cost(end - np.maximum(begin, device_done)))]
-        for op in found:
-            ops += _without_stalls(op, arranged(stalls[index])[0]) if op.communicates and index in stalls else [op]
-        begin = end
-    return schedule.Timeline(ops, step_start.shape, net, description.synchronous)
+    # In a cycle in which an optional arrival held nothing up, an endless head start keeps it from doing so.
+    delays_s = np.where(waited.held[:, ever_held], 0, -np.inf)
+    return schedule.of(wired, np.hstack(columns), measured.cycles_per_block, delays_s)
 
 
-def _cost(values: samples.Times) -> samples.Times:
-    """A negative cost is an error between clocks. Cutting it off leaves that error in `unexplained`."""
-    return np.asarray(np.maximum(values, 0), dtype=np.float32)
+@functools.lru_cache(maxsize=1)  # The chunks of a measurement mostly share their wiring.
+def _wiring(layout: trace.Layout, ever_held: bytes, has_stalls: bool) -> wiring.Wiring:
+    return wiring.of(layout, np.frombuffer(ever_held, bool), has_stalls=has_stalls)
 
 
-def _wait(
-    name: str, since_post_s: samples.Times, lag_s: samples.Times, bare_s: samples.Times, bytes_s: samples.Times | int
-) -> Op:
-    """Part a message's time into what passes by itself and what takes place inside the wait.
+def _as_cost(values: samples.Times) -> samples.Times:
+    """Cut off negative times. They are errors between clocks, and so end up in `unexplained`."""
+    return np.maximum(values, 0, dtype=np.float32)
 
-    The wait began `lag_s` after the last post. Whatever it then took less than the bare link must have
-    passed before it began.
+
+def _parted_waits(
+    measured: trace.Trace, waited: waits.Waits, wired: wiring.Wiring
+) -> tuple[samples.Times, samples.Times, samples.Times]:
+    """Part the time after the last arrival into the latency, the bytes' flight, and the rest inside the wait.
+
+    Latency and flight pass whatever the host does meanwhile. If a wait began after the last arrival and then took
+    less than the bare link needs, the difference must have passed before it began.
     """
-    latency_s = np.clip(since_post_s, 0, bare_s)
-    passed_s = np.clip(bare_s + bytes_s - (since_post_s - lag_s), 0, lag_s)
-    flight_s = np.maximum(latency_s, passed_s)
-    own_s = _cost(since_post_s - np.maximum(lag_s, flight_s))
-    return Op("wait", name, "wait", own_s, latency_s=_cost(latency_s), background_s=_cost(flight_s - latency_s))
+    layout, cells = measured.layout, wired.waiting_cells
+    begun_s, ended_s = waited.begun_s[:, cells], measured.end_s[:, cells]
+    arrived_s = waited.last_arrival_s[:, cells]
+    bare_latency_s = wired.network.latency_s[cells]
+    is_opaque = layout.events["is_opaque"][layout.cell_events[cells]]
+    bare_s = bare_latency_s + np.where(is_opaque, 0, wired.network.bytes_s[cells])
+
+    seen_s = ended_s - np.maximum(begun_s, arrived_s)
+    head_start_s = np.maximum(begun_s - arrived_s, 0)
+    latency_s = np.clip(ended_s - arrived_s, 0, bare_latency_s)
+    passed_s = np.maximum(latency_s, np.clip(bare_s - seen_s, 0, head_start_s))
+    own_s = ended_s - np.maximum(begun_s, arrived_s + passed_s)
+    return _as_cost(latency_s), _as_cost(passed_s - latency_s), _as_cost(own_s)
 
 
-def _stalls(chunk: samples.Samples, description: run.Run, net: network.Network) -> dict[int, samples.Times]:
-    """Return how long a rank or a neighbour was without a core during each exchange, by its events.
+def _take_out_stalls(own_s: samples.Times, stalled_s: samples.Times, wired: wiring.Wiring) -> samples.Times:
+    """Take out of each communication event what it took beyond its calm mean, up to the time without a core.
 
-    The axes are (rank, step, 1). An exchange in which none was is left out.
+    `own_s` is changed in place. Return the stalls of `wired.stalling_cells`, which are billed to the host.
     """
-    stalls: dict[int, samples.Times] = {}
-    phases: dict[str, list[int]] = {}
-    for index, event in enumerate(description.events if chunk.stalled_s[..., :-1].any() else ()):
-        if event.exchange:
-            phases.setdefault(event.name, []).append(index)
-        if event.kind == "unpack":
-            sync, *others = phases.pop(event.name)
-            own_s = chunk.stalled_s[..., sync + 1 : index + 1].sum(axis=2, keepdims=True)
-            if own_s.any():
-                stalls |= dict.fromkeys(others, own_s + net.patterns[event.name].latest(own_s))
-    return stalls
+    layout = wired.layout
+    cells = layout.cells_of(layout.events_of_kind(*trace.COMMUNICATION))
+    costs_s, most_s = own_s[:, cells], stalled_s[:, cells]
+    is_calm = most_s == 0
+    calm_count = is_calm.sum(axis=0)
+    calm_mean_s = costs_s.sum(axis=0, where=is_calm) / np.maximum(calm_count, 1)
+    usual_s = np.where(calm_count > 0, calm_mean_s, costs_s.min(axis=0))
 
-
-def _without_stalls(op: Op, stalled_s: samples.Times) -> list[Op]:
-    """Bill the host for what a phase took beyond its undisturbed mean, up to the time without a core."""
-
-    def excess(cost: samples.Times) -> samples.Times:
-        calm = stalled_s == 0
-        count = calm.sum(axis=(0, 2), keepdims=True)
-        calm_s = (cost * calm).sum(axis=(0, 2), keepdims=True) / np.maximum(count, 1)
-        return _cost(np.minimum(cost - np.where(count, calm_s, cost.min(axis=(0, 2), keepdims=True)), stalled_s))
-
-    host_s, device_s = excess(op.host_s), excess(op.device_s) if op.action == "launch" else schedule.FREE
-    calmed = dataclasses.replace(op, host_s=op.host_s - host_s, device_s=op.device_s - device_s)
-    stall = Op("stall", op.name, "busy", host_s + device_s)
-    return [stall, calmed] if op.action == "launch" else [calmed, stall]
+    excess_s = np.zeros_like(own_s)
+    excess_s[:, cells] = _as_cost(np.minimum(costs_s - usual_s, most_s))
+    own_s -= excess_s
+    # A stream needs no core, so the call that launched its work was the one to stand still.
+    launches = layout.dependencies[layout.dependencies["is_launch"]]
+    np.add.at(excess_s.T, layout.cells_of(launches["source"]), excess_s.T[layout.cells_of(launches["target"])])
+    return excess_s[:, wired.stalling_cells]

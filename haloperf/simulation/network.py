@@ -1,109 +1,97 @@
-"""Who receives how much from whom, and what that costs on the bare links."""
+"""What the messages and collectives of a layout cost on the bare links. A reach without a link costs nothing."""
 
-import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Self, TypeAlias
+from collections.abc import Collection
 
 import numpy as np
-from numpy.typing import NDArray
 
-from haloperf.results import run, samples
-
-Shares: TypeAlias = Sequence[Mapping[str, run.HeldPoints]]
-
-
-@dataclasses.dataclass(frozen=True)
-class Pattern:
-    """The messages of one dimension, with the axes (neighbour, rank).
-
-    A rank with fewer neighbours repeats its first, or itself if it has none, with 0 points.
-    """
-
-    senders: NDArray[np.intp]
-    points: samples.Times
-    crosses_nodes: NDArray[np.bool_]
-
-    @functools.cached_property
-    def neighbours(self) -> samples.Times:
-        """Count each rank's senders, with the axes (rank, 1)."""
-        return np.asarray((self.points > 0).sum(axis=0, dtype=np.float64)[:, None])
-
-    def latest(self, times: samples.Times) -> samples.Times:
-        """Return for each rank the latest of its senders' times. Ranks are the first axis."""
-        usual, crowded, further = self._by_width
-        latest = times.take(usual, axis=0).max(axis=0)
-        if len(crowded):
-            latest[crowded] = np.maximum(latest[crowded], times.take(further, axis=0).max(axis=0))
-        return np.asarray(latest)
-
-    @functools.cached_property
-    def _by_width(self) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
-        """Set apart the few ranks with many neighbours, as at the poles, which would slow down all."""
-        width = max(1, int(np.percentile(self.neighbours, 95)))
-        crowded = np.flatnonzero(self.neighbours > width)
-        return self.senders[:width].copy(), crowded, self.senders[width:, crowded]
+from haloperf.results import run, samples, trace
 
 
 class Network:
-    """Times have the axes (rank, 1). A reach without a link costs nothing."""
+    """Each array has one value for each cell of the layout."""
 
-    def __init__(
-        self,
-        shares: Shares,
-        nodes: Sequence[object],
-        exchanges: Mapping[str, run.ExchangeSummary],
-        links: Mapping[run.Reach, run.Link],
-    ) -> None:
-        self.ranks, self.exchanges, self.links = len(shares), exchanges, links
-        by_dim = {dim: _pattern(shares, dim, np.array(nodes)) for dim in {e.dim for e in exchanges.values()}}
-        self.patterns = {name: by_dim[exchange.dim] for name, exchange in exchanges.items()}
-        self.latency_s, self.bytes_s = functools.cache(self._latency_s), functools.cache(self._bytes_s)
+    def __init__(self, layout: trace.Layout) -> None:
+        self._layout, self._messages = layout, layout.messages
+        self._cell_nodes = layout.tracks["node"][layout.cell_tracks]
+        sending_nodes = self._cell_nodes[self._messages["send_posted"]]
+        self._crosses_nodes = sending_nodes != self._cell_nodes[self._messages["receive_completed"]]
 
-    @classmethod
-    def of(cls, description: run.Run) -> Self:
-        """Return the network as a run had it."""
-        ranks = description.ranks
-        return cls([r.shares for r in ranks], [r.host for r in ranks], description.exchanges, description.links)
+    @functools.cached_property
+    def received_bytes(self) -> samples.Times:
+        """Return the size of all messages that a cell receives."""
+        return self._summed(self._messages["receive_completed"], self._messages["size_bytes"])
 
-    def sizes_bytes(self, exchange: str) -> samples.Times:
-        """Return the size of each message, with the axes (neighbour, rank)."""
-        return self.patterns[exchange].points * self.exchanges[exchange].bytes_per_point
+    @functools.cached_property
+    def posted_receives(self) -> samples.Times:
+        """Count the receives that a cell posts."""
+        return self._summed(self._messages["receive_posted"], np.ones(len(self._messages)))
 
-    def _latency_s(self, exchange: str) -> samples.Times:
-        """Return the time of an empty message on the slowest link that a rank uses."""
-        times = [self._uses(exchange, reach).any(axis=0) * link.times_s[0] for reach, link in self.links.items()]
-        return np.asarray(np.max([np.zeros(self.ranks), *times], axis=0)[:, None])
+    @functools.cached_property
+    def rounds(self) -> samples.Times:
+        """Count the latencies that a cell waits for in a row: 1 for messages, and a tree's depth for a collective."""
+        return self._slowest(np.ones(len(self._messages)), self._member_rounds)
 
-    def _bytes_s(self, exchange: str, reaches: tuple[run.Reach, ...] | None = None) -> samples.Times:
-        """Return what the bytes add to that, when a rank takes its messages one after the other."""
-        total = np.zeros(self.ranks)
-        for reach in self.links if reaches is None else reaches:
-            link = self.links[reach]
-            added = message_s(link, self.sizes_bytes(exchange)) - link.times_s[0]
-            total += (added * self._uses(exchange, reach)).sum(axis=0)
-        return total[:, None]
+    @functools.cached_property
+    def latency_s(self) -> samples.Times:
+        """Return the time that a cell would wait if its messages were empty, on the slowest link that it uses."""
+        members = self._layout.members
+        nodes = self._cell_nodes[members["entering"]]
+        some_node = np.zeros(len(self._layout.collectives), nodes.dtype)
+        some_node[members["collective"]] = nodes
+        crosses_nodes = np.isin(members["collective"], members["collective"][nodes != some_node[members["collective"]]])
+        return self._slowest(self._empty_s(self._crosses_nodes), self._member_rounds * self._empty_s(crosses_nodes))
 
-    def _uses(self, exchange: str, reach: run.Reach) -> NDArray[np.bool_]:
-        pattern = self.patterns[exchange]
-        return np.asarray((pattern.points > 0) & (pattern.crosses_nodes == (reach == "between-nodes")))
+    @functools.cached_property
+    def posted_latency_s(self) -> samples.Times:
+        """Return the time of an empty message on the slowest link on which a cell posts a receive."""
+        latency_s = np.zeros(self._layout.cell_count)
+        np.maximum.at(latency_s, self._messages["receive_posted"], self._empty_s(self._crosses_nodes))
+        return latency_s
+
+    @functools.cached_property
+    def bytes_s(self) -> samples.Times:
+        """Return what the bytes add to the latency, if a cell takes its messages one after the other."""
+        return self.bytes_s_on(self._layout.links)
+
+    def bytes_s_on(self, reaches: Collection[run.Reach]) -> samples.Times:
+        """Return the part of `bytes_s` that falls on some of the links."""
+        added_s = np.zeros(len(self._messages))
+        for reach in reaches:
+            link = self._layout.links[reach]
+            uses_link = self._crosses_nodes == (reach == "between-nodes")
+            added_s[uses_link] = message_s(link, self._messages["size_bytes"][uses_link]) - link.times_s[0]
+        return self._summed(self._messages["receive_completed"], added_s)
+
+    @functools.cached_property
+    def _member_rounds(self) -> samples.Times:
+        collectives = self._layout.members["collective"]
+        return np.asarray(np.ceil(np.log2(np.bincount(collectives)[collectives])))
+
+    def _empty_s(self, crosses_nodes: trace.Mask) -> samples.Times:
+        latency_s = {reach: link.times_s[0] for reach, link in self._layout.links.items()}
+        return np.where(crosses_nodes, latency_s.get("between-nodes", 0.0), latency_s.get("within-node", 0.0))
+
+    def _slowest(self, of_messages: samples.Times, of_members: samples.Times) -> samples.Times:
+        """Give each cell the largest value among the messages and collectives that it completes."""
+        largest = np.zeros(self._layout.cell_count)
+        has_end = self._messages["send_completed"] != trace.UNKNOWN
+        np.maximum.at(largest, self._messages["receive_completed"], of_messages)
+        np.maximum.at(largest, self._messages["send_completed"][has_end], of_messages[has_end])
+        np.maximum.at(largest, self._layout.members["completing"], of_members)
+        return largest
+
+    def _summed(self, cells: trace.Indices, values: samples.Times) -> samples.Times:
+        return trace.summed(cells, values, self._layout.cell_count)
 
 
 def message_s(link: run.Link, size_bytes: samples.Times) -> samples.Times:
     """Read a link's curve. Beyond its last size, the bandwidth stays as it is there."""
-    beyond = np.maximum(size_bytes - link.sizes_bytes[-1], 0) / bytes_per_s(link)
-    return np.asarray(np.interp(size_bytes, link.sizes_bytes, link.times_s) + beyond)
+    beyond_s = np.maximum(size_bytes - link.sizes_bytes[-1], 0) / bytes_per_s(link)
+    return np.asarray(np.interp(size_bytes, link.sizes_bytes, link.times_s) + beyond_s)
 
 
 def bytes_per_s(link: run.Link) -> float:
-    """Return the bandwidth at the largest size."""
+    """Return the bandwidth at the link's largest size."""
     added_s = link.times_s[-1] - link.times_s[0]
     return link.sizes_bytes[-1] / added_s if added_s > 0 else float("inf")
-
-
-def _pattern(shares: Shares, dim: str, nodes: NDArray[np.generic]) -> Pattern:
-    receives = [share[dim].receives or {own: 0} for own, share in enumerate(shares)]
-    width = max(map(len, receives))
-    senders = np.array([[*of_rank, *[next(iter(of_rank))] * (width - len(of_rank))] for of_rank in receives]).T
-    points = np.array([[*of_rank.values(), *[0] * (width - len(of_rank))] for of_rank in receives], dtype=float).T
-    return Pattern(senders, points, nodes[senders] != nodes)

@@ -1,141 +1,205 @@
-"""A step as operations with costs, replayed on a host and a device clock per rank.
+"""A schedule: the engine's rows with their costs. It can be changed, and simulated to give the time of each step.
 
-This is a max-plus recurrence over the neighbour graph, vectorised over ranks and blocks.
+A change returns a new schedule that shares the measured costs. Methods choose rows by a mask, such as `of_kind`
+gives. Arrays of costs have the axes (cycle, cell of the chosen rows).
 """
 
-import collections
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Final, Literal, Self, TypeAlias
+from collections.abc import Callable, Collection
+from typing import Self, TypeAlias
 
 import numpy as np
 
-from haloperf.results import run, samples
-from haloperf.simulation import network
+from haloperf.results import samples, trace
+from haloperf.results.trace import Kind
+from haloperf.simulation import engine, wiring
 
-FREE: Final[samples.Times] = np.zeros((1, 1, 1))
-Kind: TypeAlias = run.EventKind | Literal["stall"]
+Change: TypeAlias = Callable[["Schedule"], "Schedule"]
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Op:
-    """Costs have the axes (step of the block, rank, block), or length 1 where they do not vary.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Schedule:
+    """Some whole blocks of steps. `engine` explains the tables, and `wiring` the columns of `measured_s`."""
 
-    `host_s` starts once what the op waits for is there: the device's earlier work for a drain, and for
-    a wait the last neighbour's post, plus `latency_s` and `background_s`. These two pass whatever the host
-    does meanwhile. A launch then queues `device_s`.
-    """
-
-    kind: Kind
-    name: str
-    action: Literal["launch", "drain", "post", "wait", "busy"]
-    host_s: samples.Times
-    device_s: samples.Times = dataclasses.field(default_factory=lambda: FREE)
-    latency_s: samples.Times = dataclasses.field(default_factory=lambda: FREE)
-    background_s: samples.Times = dataclasses.field(default_factory=lambda: FREE)
-    # A wait ends no sooner than this long after each post and its latency. The axes are (neighbour, rank, 1).
-    least_s: samples.Times | None = None
-    # The post or wait is queued on the device, and the host goes on.
-    queued: bool = False
-    part: run.Part | None = None
+    wiring: wiring.Wiring
+    cycles_per_block: int
+    rows: trace.Table
+    sources: trace.Table
+    measured_s: samples.Times
+    revised_s: samples.Times
+    delays_s: samples.Times
 
     @property
-    def communicates(self) -> bool:
-        """Tell whether a free exchange would save the op's costs."""
-        return self.kind in ("pack", "post", "wait", "unpack")
+    def layout(self) -> trace.Layout:
+        """Return the layout of the trace that this was made from."""
+        return self.wiring.layout
 
+    @property
+    def cycle_count(self) -> int:
+        """Count the cycles of all blocks."""
+        return len(self.measured_s)
 
-Change: TypeAlias = Callable[[Sequence[Op]], Sequence[Op]]
+    @property
+    def step_count(self) -> int:
+        """Count the steps of all blocks."""
+        return self.cycle_count * self.layout.steps_per_cycle
 
+    # Choosing rows.
 
-@dataclasses.dataclass
-class Trace:
-    """Sums for each step, with the axes (step of the block, rank, block).
+    def of_kind(self, *kinds: Kind) -> trace.Mask:
+        """Mark the rows that have one of the kinds."""
+        return np.isin(self.rows["kind"], kinds)
 
-    `idle_after_s` is the device's idle time, by the last drain before it.
-    """
+    def named(self, names: Collection[str]) -> trace.Mask:
+        """Mark the rows whose event has one of the names."""
+        numbers = [number for number, name in enumerate(self.layout.names) if name in names]
+        return np.isin(self.event_column("name"), numbers)
 
-    host_waits_s: samples.Times
-    idle_after_s: dict[str, samples.Times]
+    def event_column(self, column: str) -> trace.Table:
+        """Return one column of the events table for each row."""
+        return np.asarray(self.layout.events[column][self.rows["event"]])
 
+    def cells(self, chosen: trace.Mask) -> trace.Indices:
+        """Return the trace's cells that the chosen rows stand for."""
+        return self.layout.cells_of(self.rows["event"][chosen])
 
-@dataclasses.dataclass(frozen=True)
-class Timeline:
-    """Blocks of equal length. `shape` is (steps of a block, ranks, blocks)."""
+    def ranks(self, chosen: trace.Mask) -> trace.Indices:
+        """Return the rank of each cell of the chosen rows."""
+        return np.asarray(self.layout.tracks["rank"][self.layout.cell_tracks[self.cells(chosen)]])
 
-    ops: Sequence[Op]
-    shape: tuple[int, int, int]
-    network: network.Network
-    synchronous: bool
+    # Reading costs.
 
-    def changed(self, *changes: Change) -> Self:
-        """Apply changes in order."""
-        ops = self.ops
+    def costs_s(self, chosen: trace.Mask) -> samples.Times:
+        """Return the costs of the chosen rows, with all changes applied."""
+        rows = self.rows[chosen]
+        columns = trace.spans(rows["first_cost"], rows["width"])
+        measured_count = self.measured_s.shape[1]
+        values_s = self.measured_s.take(columns, axis=1, mode="clip")
+        is_revised = columns >= measured_count
+        values_s[:, is_revised] = self.revised_s[:, columns[is_revised] - measured_count]
+        factors, added_s = (np.repeat(rows[column], rows["width"]) for column in ("factor", "added_s"))
+        return np.asarray(values_s * factors + added_s)
+
+    def mean_cost_s(self, chosen: trace.Mask) -> samples.Times:
+        """Return the cost of the chosen rows in each step, as the mean over ranks."""
+        row_sums_s = np.add.reduceat(self.costs_s(chosen), trace.starts_of(self.rows["width"][chosen]), axis=1)
+        return self.mean_by_step(chosen, row_sums_s)
+
+    def mean_by_step(self, chosen: trace.Mask, row_sums: samples.Times) -> samples.Times:
+        """Add up a value with the axes (cycle, chosen row) for each step, and divide it by the ranks."""
+        totals = np.zeros((self.layout.steps_per_cycle, self.cycle_count))
+        np.add.at(totals, self.event_column("step")[chosen], row_sums.T)
+        return totals.T.ravel() / self.layout.ranks
+
+    # Changing.
+
+    def changed(self, *changes: Change) -> "Schedule":
+        """Apply some changes in order."""
+        result = self
         for change in changes:
-            ops = change(ops)
-        return dataclasses.replace(self, ops=ops)
+            result = change(result)
+        return result
+
+    def with_rows(self, rows: trace.Table) -> Self:
+        """Run other rows, or the same in another order."""
+        return dataclasses.replace(self, rows=rows)
+
+    def without(self, chosen: trace.Mask) -> Self:
+        """Leave out the chosen rows, and with them what they wait for."""
+        return self.with_rows(self.rows[~chosen])
+
+    def scaled(self, chosen: trace.Mask, factor: float) -> Self:
+        """Multiply the costs of the chosen rows."""
+        rows = self.rows.copy()
+        rows["factor"][chosen] *= factor
+        rows["added_s"][chosen] *= factor
+        return self.with_rows(rows)
+
+    def lengthened(self, chosen: trace.Mask, added_s: float | samples.Times) -> Self:
+        """Add a time to the costs of the chosen rows: the same for all, or one for each."""
+        rows = self.rows.copy()
+        rows["added_s"][chosen] += added_s
+        return self.with_rows(rows)
+
+    def with_costs(self, chosen: trace.Mask, costs_s: samples.Times) -> Self:
+        """Give the chosen rows other costs."""
+        rows = self.rows.copy()
+        first_free = self.measured_s.shape[1] + self.revised_s.shape[1]
+        rows["first_cost"][chosen] = first_free + trace.starts_of(rows["width"][chosen])
+        rows["factor"][chosen], rows["added_s"][chosen] = 1, 0
+        return dataclasses.replace(self, rows=rows, revised_s=_joined_columns(self.revised_s, costs_s))
+
+    def with_sources(self, sources: trace.Table, delays_s: samples.Times | None = None) -> tuple[Self, int]:
+        """Add sources for new rows to use, each with a column of `delays_s`. Return the first one's number too."""
+        all_delays_s = self.delays_s
+        if delays_s is not None:
+            sources = sources.copy()
+            sources["delay_column"] = self.delays_s.shape[1] + np.arange(len(sources))
+            all_delays_s = _joined_columns(self.delays_s, delays_s)
+        extended = dataclasses.replace(self, sources=np.concatenate([self.sources, sources]), delays_s=all_delays_s)
+        return extended, len(self.sources)
+
+    # Simulating.
 
     def step_s(self) -> samples.Times:
-        """Return the time of each step in the order of measurement, defined as in `samples.step_s`."""
-        return np.ravel(np.diff(self._ends().max(axis=1), axis=0, prepend=0).T)
+        """Return how far each step advances the end of whichever rank is last, as `samples.step_s` does."""
+        return np.ravel(np.diff(self._step_ends_s().max(axis=2), axis=1, prepend=0))
 
-    def alone_s(self, trace: Trace | None = None) -> samples.Times:
-        """Return each rank's step time if it waited for no neighbour, with the axes (step, rank)."""
-        untied = dataclasses.replace(self, ops=[op for op in self.ops if op.action not in ("post", "wait")])
-        return self.by_step(np.diff(untied._ends(trace), axis=0, prepend=0))
+    def rank_step_s(self) -> samples.Times:
+        """Return each rank's own time for each step, with the axes (step, rank)."""
+        return np.diff(self._step_ends_s(), axis=1, prepend=0).reshape(-1, self.layout.ranks)
 
-    def new_trace(self) -> Trace:
-        """Return empty sums for `alone_s` to fill."""
-        return Trace(np.zeros(self.shape), collections.defaultdict(lambda: np.zeros(self.shape)))
+    def waits_s(self) -> samples.Times:
+        """Return how long the tracks of each row wait before it, in all, with the axes (cycle, row)."""
+        waits_s = np.zeros((self.cycle_count, len(self.rows)))
+        self._simulate(waits_s)
+        return waits_s
 
-    def total_s(self, costs: Sequence[samples.Times]) -> samples.Times:
-        """Sum some costs, with the axes (step, rank)."""
-        total = np.zeros(self.shape)
-        for cost in costs:
-            total += cost
-        return self.by_step(total)
+    def _step_ends_s(self) -> samples.Times:
+        """Return when steps end, counted from their block's start, with the axes (block, step, rank)."""
+        ends_s = self._simulate(np.zeros((0, 0)))
+        return ends_s.reshape(self.cycle_count // self.cycles_per_block, -1, self.layout.ranks)
 
-    def by_step(self, values: samples.Times) -> samples.Times:
-        """Rearrange to the axes (step in the order of measurement, rank)."""
-        return values.transpose(2, 0, 1).reshape(-1, self.shape[1])
-
-    def _ends(self, trace: Trace | None = None) -> samples.Times:
-        ends = np.empty(self.shape)
-        host, device = np.zeros(self.shape[1:]), np.zeros(self.shape[1:])
-        posted: dict[str, samples.Times] = {}
-        drained = next((op.name for op in reversed(self.ops) if op.action == "drain"), "")
-        for step in range(len(ends)):
-            for op in self.ops:
-                clock = np.maximum(device, host, out=device) if op.queued else host
-                if op.action == "wait":
-                    self._wait(op, step, clock, posted[op.name])
-                    continue
-                if op.action == "post":
-                    posted[op.name] = clock.copy()
-                elif op.action == "drain":
-                    if trace:
-                        trace.host_waits_s[step] += np.maximum(device - host, 0)
-                        drained = op.name
-                    np.maximum(host, device, out=host)
-                if op.host_s is not FREE:
-                    host += _at(op.host_s, step)
-                if op.action == "launch":
-                    if trace:
-                        trace.idle_after_s[drained][step] += np.maximum(host - device, 0)
-                    np.maximum(device, host, out=device)
-                    device += _at(op.device_s, step)
-                    if self.synchronous:
-                        host[...] = device
-            ends[step] = host
-        return ends
-
-    def _wait(self, op: Op, step: int, clock: samples.Times, posted: samples.Times) -> None:
-        pattern, latency_s = self.network.patterns[op.name], _at(op.latency_s, step)
-        np.maximum(clock, pattern.latest(posted) + latency_s + _at(op.background_s, step), out=clock)
-        clock += _at(op.host_s, step)
-        if op.least_s is not None:
-            np.maximum(clock, (posted[pattern.senders] + op.least_s).max(axis=0) + latency_s, out=clock)
+    def _simulate(self, waits_s: samples.Times) -> samples.Times:
+        ends_s = np.empty((self.cycle_count, self.layout.steps_per_cycle * self.layout.ranks))
+        engine.simulate(
+            self.rows,
+            self.sources,
+            self.measured_s,
+            self.revised_s,
+            self.delays_s,
+            self.cycles_per_block,
+            len(self.layout.tracks),
+            np.empty(self.wiring.slot_count),
+            ends_s,
+            waits_s,
+        )
+        return ends_s
 
 
-def _at(cost: samples.Times, step: int) -> samples.Times:
-    return cost[step % len(cost)]  # type: ignore[no-any-return]
+def of(
+    wired: wiring.Wiring, costs_s: samples.Times, cycles_per_block: int, delays_s: samples.Times | None = None
+) -> Schedule:
+    """Give a wiring its costs, and the delays of its optional arrivals if it has any."""
+    nothing = np.zeros((len(costs_s), 0), np.float32)
+    no_delay_s = np.zeros((len(costs_s), 1), np.float32)
+    return Schedule(
+        wiring=wired,
+        cycles_per_block=cycles_per_block,
+        rows=wired.rows,
+        sources=wired.sources,
+        measured_s=np.ascontiguousarray(costs_s, np.float32),
+        revised_s=nothing,
+        delays_s=_joined_columns(no_delay_s, nothing if delays_s is None else delays_s),
+    )
+
+
+def without_costs(wired: wiring.Wiring, cycle_count: int, cycles_per_block: int) -> Schedule:
+    """Return a schedule in which nothing costs anything yet, for steps that were not measured."""
+    column_count = wired.rows["width"][wired.rows["kind"] != Kind.MARK].sum()
+    return of(wired, np.zeros((cycle_count, column_count), np.float32), cycles_per_block)
+
+
+def _joined_columns(first: samples.Times, second: samples.Times) -> samples.Times:
+    """Join two arrays in the one precision and memory order for which the engine is compiled."""
+    return np.ascontiguousarray(np.hstack([first, second], dtype=np.float32))

@@ -1,65 +1,65 @@
-"""Measured steps that can be replayed with changes."""
+"""The steps of a whole measurement as schedules, which can be simulated with changes."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Final, Self
 
 import numpy as np
 
-from haloperf.results import reading, run, samples, statistics
-from haloperf.simulation import costs, network, schedule
+from haloperf.results import samples, statistics, trace
+from haloperf.simulation import costs
+from haloperf.simulation.schedule import Change, Schedule
 
-# Ranks x steps x events. It bounds the time and memory of the dozens of replays in one explanation.
-MOST_VALUES: Final = 12_000_000
+# This bounds the time and the memory of the dozens of simulations in one explanation.
+MOST_CELLS: Final = 22_000_000
 
 
 @dataclasses.dataclass(frozen=True)
 class StepModel:
-    """Some or all blocks of one mode. `measured_s` and `kept` have one entry for each of their steps."""
+    """Some or all blocks of a measurement. `kept` marks those of their steps that are not outliers."""
 
-    parts: Sequence[schedule.Timeline]
-    measured_s: samples.Times
+    schedules: Sequence[Schedule]
     kept: statistics.Mask
 
     @property
-    def network(self) -> network.Network:
-        """Return the ranks' connections."""
-        return self.parts[0].network
+    def layout(self) -> trace.Layout:
+        """Return the first schedule's layout, for what all have in common: the ranks, and what the source saw."""
+        return self.schedules[0].layout
 
-    def changed(self, *changes: schedule.Change) -> Self:
-        """Apply changes in order."""
-        return dataclasses.replace(self, parts=[part.changed(*changes) for part in self.parts])
+    def changed(self, *changes: Change) -> Self:
+        """Apply some changes in order."""
+        return dataclasses.replace(self, schedules=[schedule.changed(*changes) for schedule in self.schedules])
 
-    def series(self, of_part: Callable[[schedule.Timeline], samples.Times]) -> samples.Times:
-        """Join what each part gives for its steps."""
-        return np.concatenate([of_part(part) for part in self.parts])
+    def series(self, of_schedule: Callable[[Schedule], samples.Times]) -> samples.Times:
+        """Join the values that each schedule gives for its steps."""
+        return np.concatenate([of_schedule(schedule) for schedule in self.schedules])
 
-    def step_s(self, *changes: schedule.Change) -> samples.Times:
-        """Replay each step with some changes."""
-        return self.changed(*changes).series(schedule.Timeline.step_s)
+    def step_s(self, *changes: Change) -> samples.Times:
+        """Simulate each step with some changes."""
+        return self.series(lambda schedule: schedule.changed(*changes).step_s())
 
     def estimate(self, values: samples.Times) -> statistics.Estimate:
-        """Average a value per step, leaving out the outliers."""
+        """Average a value of each step, leaving out the outliers."""
         return statistics.estimate(values, self.kept)
 
 
-def load(
-    stored: reading.StoredRun,
-    mode: run.Mode,
-    step_s: samples.Times,
-    visit: Callable[[schedule.Timeline, samples.Samples], None] | None = None,
-) -> StepModel:
-    """Keep evenly spaced blocks up to MOST_VALUES, and show every block to `visit` on the way."""
-    description, net = stored.description, network.Network.of(stored.description)
-    stride = -(-len(step_s) * len(description.ranks) * len(description.events) // MOST_VALUES)
-    kept = statistics.typical(step_s, vary=description.steps_vary)
-    parts, chosen, first = [], np.zeros_like(kept), 0
-    for number, chunk in enumerate(stored.chunks(mode)):
-        steps = slice(first, first := first + chunk.start_s.shape[1])
-        chosen[steps] = number % stride == 0 or not kept[chosen].any()
-        if visit or chosen[steps].any():
-            part = costs.measure(chunk, description, mode, net)
-            parts += [part] * bool(chosen[steps].any())
-            if visit:
-                visit(part, chunk)
-    return StepModel(parts, step_s[chosen], kept[chosen])
+def load(source: trace.Source, visit: Callable[[trace.Trace, Schedule, slice], None]) -> StepModel:
+    """Show each trace to `visit` with its schedule and its steps, and keep evenly spaced ones up to MOST_CELLS."""
+    kept = source.kept
+    schedules = []
+    chosen = np.zeros_like(kept)
+    first = 0
+    for number, measured in enumerate(source.traces()):
+        steps = slice(first, first + len(measured.steps))
+        first = steps.stop
+        schedule = costs.schedule_of(measured)
+        visit(measured, schedule, steps)
+
+        cells_per_step = measured.layout.cell_count / measured.layout.steps_per_cycle
+        stride = math.ceil(len(kept) * cells_per_step / MOST_CELLS)
+        has_only_outliers = not kept[chosen].any()
+        if number % stride == 0 or has_only_outliers:
+            chosen[steps] = True
+            schedules.append(schedule)
+    return StepModel(schedules, kept[chosen])

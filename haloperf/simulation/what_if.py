@@ -1,174 +1,231 @@
-"""What-if versions of a step. Each takes the ops and returns new ones, sharing the costs that it keeps."""
+"""What-ifs that change the costs of a schedule or leave rows out. They hold for any trace."""
 
-import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Collection
 from typing import Final, Literal, TypeAlias
 
 import numpy as np
 
-from haloperf.results import run
-from haloperf.simulation import network
-from haloperf.simulation.schedule import FREE, Change, Op
+from haloperf.results import run, samples, trace
+from haloperf.results.trace import Kind
+from haloperf.simulation.schedule import Change, Schedule
 
-Ops: TypeAlias = Sequence[Op]
-Phase: TypeAlias = Literal["call", "pack", "transfer", "unpack"]
-PHASES: Final[tuple[Phase, ...]] = ("call", "pack", "transfer", "unpack")
+Phase: TypeAlias = Literal["call", "pack", "transfer", "unpack", "collective"]
+EXCHANGE_PHASES: Final[tuple[Phase, ...]] = ("call", "pack", "transfer", "unpack")
 
-
-def each(applies: Callable[[Op], bool], change: Callable[[Op], Op]) -> Change:
-    """Change some ops one by one."""
-    return lambda ops: [change(op) if applies(op) else op for op in ops]
-
-
-def _freed(op: Op) -> Op:
-    return Op(op.kind, op.name, op.action, FREE)
+_PHASE_KINDS: dict[Phase, tuple[Kind, ...]] = {
+    "call": (Kind.PACK_CALL, Kind.POST, Kind.UNPACK_CALL),
+    "pack": (Kind.PACK, Kind.PACK_SYNC),
+    "transfer": (Kind.LATENCY, Kind.FLIGHT, Kind.WAIT, Kind.THROTTLE),
+    "unpack": (Kind.UNPACK,),
+    "collective": (),  # These are told by their event, since they have a latency too.
+}
 
 
-def free_exchange(ops: Ops) -> Ops:
-    """Make every exchange cost nothing. It still syncs, and still ties a rank to its neighbours."""
-    return only_exchanges(())(ops)
+def free_communication(schedule: Schedule) -> Schedule:
+    """Make every exchange and collective cost nothing. Each still syncs, and still ties the ranks together."""
+    return _freed(schedule, schedule.of_kind(*trace.COMMUNICATION))
 
 
-def only_exchanges(names: Sequence[str]) -> Change:
-    """Make all other exchanges free."""
-    return each(lambda op: op.communicates and op.name not in names, _freed)
+def only_communication_named(names: Collection[str]) -> Change:
+    """Make all other exchanges and collectives free."""
+    return lambda schedule: _freed(schedule, schedule.of_kind(*trace.COMMUNICATION) & ~schedule.named(names))
 
 
-def only_phases(phases: Sequence[Phase]) -> Change:
-    """Make the other phases of every exchange free. `call` is the host's time in the post and the two launches."""
+def only_phases(phases: Collection[Phase]) -> Change:
+    """Make the other phases free. All that the collectives cost counts as one phase."""
 
-    def change(op: Op) -> Op:
-        if op.action == "wait":
-            return op if "transfer" in phases else _freed(op)
-        host_s = op.host_s if ("pack" if op.action == "drain" else "call") in phases else FREE
-        return replace(op, host_s=host_s, device_s=op.device_s if op.kind in phases else FREE)
+    def change(schedule: Schedule) -> Schedule:
+        kinds = [kind for phase in phases for kind in _PHASE_KINDS[phase]]
+        kept = np.where(_in_collectives(schedule), "collective" in phases, schedule.of_kind(*kinds))
+        return _freed(schedule, schedule.of_kind(*trace.COMMUNICATION) & ~kept)
 
-    return each(lambda op: op.communicates, change)
-
-
-def free_host(ops: Ops) -> Ops:
-    """Take away all host time outside the exchanges."""
-    return each(lambda op: not op.communicates, lambda op: replace(op, host_s=FREE))(ops)
+    return change
 
 
-def ideal_network(ops: Ops) -> Ops:
+def ideal_network(schedule: Schedule) -> Schedule:
     """Make MPI's calls free, but not pack and unpack."""
-    return each(lambda op: op.kind in ("post", "wait"), _freed)(ops)
+    return _freed(schedule, schedule.of_kind(*trace.MESSAGING))
 
 
-def as_mode(mode: run.Mode, net: network.Network) -> Change:
-    """Leave out what a lesser mode does not do."""
+def free_host(schedule: Schedule) -> Schedule:
+    """Take away all host time that is neither compute nor communication."""
+    return schedule.scaled(schedule.of_kind(*trace.PYTHON), 0)
 
-    def emptied(op: Op) -> Op:
-        if op.action == "post":
-            return replace(op, host_s=np.minimum(op.host_s, net.latency_s(op.name)))
-        return replace(op, host_s=FREE, background_s=FREE)
 
-    def change(ops: Ops) -> Ops:
+def alone(schedule: Schedule) -> Schedule:
+    """Let each rank run by itself: its communication is free, and it waits for no other rank."""
+    return free_communication(schedule.without(schedule.of_kind(Kind.LATENCY)))
+
+
+def as_mode(mode: run.Mode) -> Change:
+    """Leave out what a lesser halo mode does not do."""
+
+    def change(schedule: Schedule) -> Schedule:
         if mode == "handshake":
-            ops = [op for op in ops if op.kind not in ("pack", "unpack")]
-            return each(lambda op: op.communicates, emptied)(ops)
-        ops = [op for op in ops if not op.communicates and op.kind != "stall"]
-        return ops if mode == "sync-only" else no_device_sync(net)(ops)
+            return _with_empty_messages(schedule)
+        dropped = [*trace.COMMUNICATION, Kind.STALL]
+        if mode == "none":
+            dropped += [Kind.EXCHANGE_SYNC, Kind.COLLECTIVE_SYNC]
+        return schedule.without(schedule.of_kind(*dropped))
 
     return change
 
 
-def no_stalls(ops: Ops) -> Ops:
-    """Leave out the waits for a core that fell into exchanges."""
-    return [op for op in ops if op.kind != "stall"]
+def _with_empty_messages(schedule: Schedule) -> Schedule:
+    """Keep only the latency of each exchange. A post with empty messages takes no longer than that."""
+    schedule = schedule.without(schedule.of_kind(*trace.PACKING))
+    posts = schedule.of_kind(Kind.POST)
+    most_s = schedule.wiring.network.posted_latency_s[schedule.cells(posts)]
+    schedule = schedule.with_costs(posts, np.minimum(schedule.costs_s(posts), most_s))
+    return schedule.scaled(schedule.of_kind(Kind.WAIT, Kind.FLIGHT), 0)
 
 
-def no_readback(ops: Ops) -> Ops:
-    """Leave each maximum on the device."""
-    return [op for op in ops if op.kind != "readback"]
+def no_stalls(schedule: Schedule) -> Schedule:
+    """Leave out the waits for a core that fell into communication."""
+    return schedule.without(schedule.of_kind(Kind.STALL))
 
 
-def no_device_sync(net: network.Network) -> Change:
-    """Queue the pack behind earlier work. The host still waits for it before it calls MPI."""
-    return lambda ops: [op for op in ops if not (op.kind == "sync" and op.name in net.exchanges)]
+def no_readback(schedule: Schedule) -> Schedule:
+    """Leave each reduction's result on the device."""
+    return schedule.without(schedule.of_kind(Kind.READBACK))
 
 
-def queued_exchange(net: network.Network) -> Change:
-    """Queue the messages too, as NCCL does, so that the host waits for nothing."""
-
-    def change(ops: Ops) -> Ops:
-        ops = [op for op in no_device_sync(net)(ops) if (op.kind, op.action) != ("pack", "drain")]
-        return each(lambda op: op.kind in ("post", "wait"), lambda op: replace(op, queued=True))(ops)
-
-    return change
+def no_device_sync(schedule: Schedule) -> Schedule:
+    """Queue each pack behind the earlier work. The host still waits for the pack before it calls MPI."""
+    return schedule.without(schedule.of_kind(Kind.EXCHANGE_SYNC))
 
 
-def balanced(ops: Ops) -> Ops:
-    """Give every rank the mean device time of each launch."""
-    return each(
-        lambda op: op.kind in ("program", "reduce"),
-        lambda op: replace(op, device_s=op.device_s.mean(axis=1, keepdims=True, dtype=np.float64)),
-    )(ops)
+def no_collectives(schedule: Schedule) -> Schedule:
+    """Leave out the collectives and the syncs before them."""
+    in_collectives = _in_collectives(schedule) & ~schedule.of_kind(Kind.MARK)
+    return schedule.without(in_collectives | schedule.of_kind(Kind.COLLECTIVE_SYNC))
 
 
-def half_latency(ops: Ops) -> Ops:
-    """Halve the time of an empty message."""
-    return each(lambda op: op.action == "wait", lambda op: replace(op, latency_s=op.latency_s / 2))(ops)
+def balanced(schedule: Schedule) -> Schedule:
+    """Give every rank the mean time of each program and reduction."""
+    return evened(schedule, schedule.of_kind(*trace.COMPUTE))
 
 
-def twice_bandwidth(ops: Ops) -> Ops:
-    """Halve what a transfer takes beyond that."""
-    return each(
-        lambda op: op.action == "wait", lambda op: replace(op, host_s=op.host_s / 2, background_s=op.background_s / 2)
-    )(ops)
+def evened(schedule: Schedule, chosen: trace.Mask) -> Schedule:
+    """Give the chosen rows their mean cost over ranks.
 
-
-def more_latency(added_s: float, net: network.Network) -> Change:
-    """Delay every message."""
-    return each(
-        lambda op: op.action == "wait",
-        lambda op: replace(op, latency_s=op.latency_s + added_s * (net.patterns[op.name].neighbours > 0)),
-    )
-
-
-def blocking(ops: Ops) -> Ops:
-    """Finish every exchange right after its post, and wait for its unpack."""
-    changed: list[Op] = []
-    for index, op in enumerate(ops):
-        if op.kind not in ("wait", "unpack"):
-            changed.append(op)
-        if op.kind == "post":
-            own = (later for later in ops[index + 1 :] if later.name == op.name and later.communicates)
-            changed += itertools.takewhile(lambda later: later.kind in ("wait", "unpack"), own)
-            changed.append(Op("unpack", op.name, "drain", FREE))
-    return changed
-
-
-def overlapped(description: run.Run, net: network.Network) -> Change:
-    """Launch the program after a blocking exchange twice: on the interior before the wait, on the rim after it.
-
-    The rim is taken to be as large as the halo.
+    The n-th call of a name in a step is averaged over the ranks that make such a call.
     """
-    rims = {
-        dim: np.array([[min(1, rank.shares[dim].halo / max(1, rank.shares[dim].owned))] for rank in description.ranks])
-        for dim in {exchange.dim for exchange in net.exchanges.values()}
-    }
+    widths = schedule.rows["width"][chosen]
+    first_ranks = schedule.layout.tracks["rank"][schedule.event_column("track")[chosen]]
+    call = [schedule.rows["kind"][chosen], schedule.event_column("name")[chosen], schedule.event_column("step")[chosen]]
+    groups = _group_numbers([*call, _occurrences(_group_numbers([*call, first_ranks]))])
 
-    def change(ops: Ops) -> Ops:
-        changed: list[Op] = []
-        finish: list[Op] = []
-        for op in ops:
-            if finish and op.part == "divisible":
-                rim = rims[net.exchanges[finish[0].name].dim]
-                changed += [replace(op, device_s=op.device_s * (1 - rim)), *finish]
-                op, finish = replace(op, device_s=op.device_s * rim), []
-            elif (finish and op.kind in ("unpack", "stall")) or (op.kind == "wait" and _just_posted(changed, op.name)):
-                finish.append(op)
-                continue
-            changed += [*finish, op]
-            finish = []
-        return changed
+    sums_s = np.zeros((len(widths), schedule.cycle_count))
+    np.add.at(sums_s, groups, np.add.reduceat(schedule.costs_s(chosen), trace.starts_of(widths), axis=1).T)
+    means_s = sums_s[groups].T / np.bincount(groups, widths)[groups]
+    return schedule.with_costs(chosen, np.repeat(means_s, widths, axis=1))
+
+
+def _group_numbers(columns: list[trace.Indices]) -> trace.Indices:
+    """Give equal rows of some columns the same number."""
+    return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
+
+
+def _occurrences(groups: trace.Indices) -> trace.Indices:
+    """Count for each entry how many of its group stand before it."""
+    by_group = np.argsort(groups, kind="stable")
+    counts = np.empty_like(groups)
+    counts[by_group] = np.arange(len(groups)) - np.searchsorted(groups[by_group], groups[by_group])
+    return counts
+
+
+def half_latency(schedule: Schedule) -> Schedule:
+    """Halve the time of an empty message."""
+    return schedule.scaled(schedule.of_kind(Kind.LATENCY), 0.5)
+
+
+def twice_bandwidth(schedule: Schedule) -> Schedule:
+    """Halve the part of each transfer that depends on the message's size."""
+    return schedule.scaled(schedule.of_kind(Kind.WAIT, Kind.FLIGHT), 0.5)
+
+
+def more_latency(added_s: float, *, in_collectives: bool) -> Change:
+    """Delay every message, and if asked each round of every collective too."""
+
+    def change(schedule: Schedule) -> Schedule:
+        chosen = schedule.of_kind(Kind.LATENCY)
+        if not in_collectives:
+            chosen &= ~_in_collectives(schedule)
+        return schedule.lengthened(chosen, added_s * latency_rounds(schedule)[chosen])
 
     return change
 
 
-def _just_posted(ops: Ops, name: str) -> bool:
-    last = next(op for op in reversed(ops) if op.kind != "stall")
-    return (last.kind, last.name) == ("post", name)
+def latency_rounds(schedule: Schedule) -> samples.Times:
+    """Count for each row how many latencies in a row its event waits for."""
+    by_event = np.maximum.reduceat(schedule.wiring.network.rounds, schedule.layout.first_cells)
+    return np.asarray(by_event[schedule.rows["event"]])
+
+
+def limited_bandwidth(bytes_per_s: float) -> Change:
+    """Let no wait end before each of its messages has had its latency, and the time for its bytes at this rate."""
+
+    def change(schedule: Schedule) -> Schedule:
+        # A row's sources are the same messages as those of its event's latency, each with a delay of its own.
+        latencies = schedule.of_kind(Kind.LATENCY) & ~_in_collectives(schedule)
+        rows = schedule.rows[latencies]
+        numbers = trace.spans(rows["first_source"], rows["source_count"])
+        sources = schedule.sources[numbers]
+        cells = np.repeat(trace.starts_of(rows["width"]), rows["source_count"]) + sources["offset"]
+        delays_s = (
+            schedule.delays_s[:, sources["delay_column"]]
+            + schedule.costs_s(latencies)[:, cells]
+            + schedule.wiring.source_bytes[numbers] / bytes_per_s
+        )
+        schedule, first_source = schedule.with_sources(sources, delays_s)
+
+        throttles = trace.table(
+            rows.dtype,
+            len(rows),
+            kind=Kind.THROTTLE,
+            event=rows["event"],
+            slot=schedule.layout.events["track"][rows["event"]],
+            width=rows["width"],
+            first_source=first_source + trace.starts_of(rows["source_count"]),
+            source_count=rows["source_count"],
+        )
+        after_waits = np.flatnonzero(schedule.of_kind(Kind.WAIT)) + 1
+        return schedule.with_rows(np.insert(schedule.rows, after_waits, throttles))
+
+    return change
+
+
+def uneven_programs(rank_factors: samples.Times, jitter: float, random: np.random.Generator) -> Change:
+    """Multiply each rank's programs by its factor, and each launch by a random 1 - `jitter` to 1 + `jitter`."""
+
+    def change(schedule: Schedule) -> Schedule:
+        programs = schedule.of_kind(Kind.PROGRAM)
+        costs_s = schedule.costs_s(programs) * rank_factors[schedule.ranks(programs)]
+        if jitter:
+            costs_s *= 1 + jitter * _uniform_noise(schedule, schedule.rows["width"][programs], random)
+        return schedule.with_costs(programs, costs_s)
+
+    return change
+
+
+def _uniform_noise(schedule: Schedule, widths: trace.Indices, random: np.random.Generator) -> samples.Times:
+    """Draw from -1 to 1 for each cycle and cell of some rows.
+
+    The draws go by row, cycle of the block, cell and block. Another order would change every seeded prediction.
+    """
+    block_count = schedule.cycle_count // schedule.cycles_per_block
+    blocks, cycles = np.divmod(np.arange(schedule.cycle_count)[:, None], schedule.cycles_per_block)
+    row_starts = np.repeat(trace.starts_of(widths), widths)
+    offsets = np.arange(len(row_starts)) - row_starts
+    draws = row_starts * schedule.cycle_count + (cycles * np.repeat(widths, widths) + offsets) * block_count + blocks
+    return np.asarray(random.uniform(-1, 1, draws.size)[draws])
+
+
+def _in_collectives(schedule: Schedule) -> trace.Mask:
+    return np.asarray(schedule.event_column("kind") == Kind.COLLECTIVE)
+
+
+def _freed(schedule: Schedule, chosen: trace.Mask) -> Schedule:
+    """Make the chosen rows cost nothing. A throttle has no cost of its own to take away, so it is left out."""
+    return schedule.scaled(chosen, 0).without(chosen & schedule.of_kind(Kind.THROTTLE))

@@ -95,7 +95,7 @@ def test_time_without_a_core_is_not_communication_on_either_rank(tmp_path):
 
 def test_a_large_run_gives_causes_from_all_steps_and_details_from_some(tmp_path, monkeypatch):
     monkeypatch.setattr("haloperf.results.reading._VALUES_PER_CHUNK", 1)
-    monkeypatch.setattr(step_model, "MOST_VALUES", 150)
+    monkeypatch.setattr(step_model, "MOST_CELLS", 250)
     explanation = explained(tmp_path, costs_with(long=lambda rank, step: (100, 1000 + step)))
     assert microseconds(explanation.causes)["compute"] == 2609
     assert "Parts and remedies rest on 6 of the 10 steps." in verdict.verdict(explanation, detailed=True)

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from haloperf.errors import InputError
-from haloperf.prediction import partitions, predictor
+from haloperf.prediction import partitions, predictor, scenario
 from haloperf.results import faults
 from haloperf.workload.grid import generated
 from tests.support import constructed, launching
@@ -12,7 +12,7 @@ from tests.support.constructed import US, costs_with, describe, store
 
 
 def predict(stored, *inject, **question):
-    return predictor.predict(stored, predictor.Question(inject, **question))
+    return predictor.predict(stored, scenario.Question(inject, **question))
 
 
 def on_real_grid(folder, bisections=1, costs=constructed.plain_costs, **options):

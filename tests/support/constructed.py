@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from haloperf.attribution.runs import explanation
-from haloperf.results import compatibility, reading, run, samples, writing
+from haloperf.results import compatibility, provenance, reading, run, samples, writing
 from haloperf.workload import events
 from tests.support import building
 
@@ -52,6 +52,7 @@ def describe(ranks=2, mode="all", text=building.TINY_WORKLOAD, *, synchronous=Fa
         synchronous=synchronous,
         measured="nothing",
         modelled="everything",
+        provenance=tuple(provenance.modelled("everything", cause=cause) for cause in ("python", "compute")),
         halos_checked=False,
         checksum=None,
         warnings=(),
@@ -60,6 +61,7 @@ def describe(ranks=2, mode="all", text=building.TINY_WORKLOAD, *, synchronous=Fa
         environment={},
         ranks=tuple(map(rank, range(ranks))),
         exchanges={name: run.ExchangeSummary(dim=e.dim, bytes_per_point=64) for name, e in step.exchanges().items()},
+        allreduce_bytes={event.name: 24 for event in listed if event.kind == "allreduce"},
         links={"within-node": link(latency_us)},
         events=tuple(listed),
         timers=tuple(events.timers_of(listed, step.workload)),
@@ -68,7 +70,7 @@ def describe(ranks=2, mode="all", text=building.TINY_WORKLOAD, *, synchronous=Fa
 
 
 def plain_costs(event, rank, step):
-    """Host and device microseconds. For a wait, the host's figure is the message's time in flight."""
+    """Host and device microseconds. For a wait or an allreduce, the host's figure counts from the last arrival."""
     return {"long": (100, 1000), "short": (200, 300)}.get(event.name, (0, 0))
 
 
@@ -81,6 +83,7 @@ def simulate(description, mode, steps, costs=plain_costs, first_step=0):
     for step in range(steps):
         start_s[:, step] = now
         for index, event in enumerate(description.events):
+            last_entry = max(now)
             for rank in ranks if event.acts(mode, len(ranks)) else ():
                 began = now[rank]
                 host, device = (value * US for value in costs(event, rank, first_step + step))
@@ -89,6 +92,8 @@ def simulate(description, mode, steps, costs=plain_costs, first_step=0):
                 if event.kind == "wait":
                     senders = description.ranks[rank].shares["cell"].receives
                     now[rank] = max(began, *(posted[event.name, other] + host for other in senders))
+                elif event.kind == "allreduce":
+                    now[rank] = last_entry + host
                 elif event.kind in ("sync", "readback"):
                     now[rank] = max(began, ready[rank]) + host
                 else:

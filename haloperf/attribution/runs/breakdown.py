@@ -1,23 +1,24 @@
 """What each cause is made of. docs/metrics.md defines every figure."""
 
-import collections
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 
+from haloperf.attribution import causes
 from haloperf.attribution.runs import step_series
-from haloperf.results import run, samples
+from haloperf.results import run, samples, trace
 from haloperf.results.statistics import Estimate
-from haloperf.simulation import schedule, step_model, what_if
+from haloperf.simulation import idle_times, reordering, step_model, what_if
+from haloperf.simulation.schedule import Change, Schedule
 
 _Key = TypeVar("_Key")
 _LATE_SHARE = 0.01
 
 
 class Imbalance(run.Record, frozen=True):
-    """The two parts add up to the cause."""
+    """`fixed` is the lead of the rank that computes longest, and `moving` the rest of the cause."""
 
     fixed: Estimate
     moving: Estimate
@@ -29,7 +30,10 @@ class Imbalance(run.Record, frozen=True):
 
 
 class Python(run.Record, frozen=True):
-    """`exposed` is the cause. `idle_after` is the device's idle time after each sync, largest first."""
+    """The host's time. `exposed` is the cause, and `hidden` is what passes while the device is busy anyway.
+
+    `headroom` is the host's wait for the device. `idle_after` is the device's idle time after each sync, largest first.
+    """
 
     exposed: Estimate
     hidden: Estimate
@@ -41,7 +45,7 @@ class Python(run.Record, frozen=True):
 
 
 class Communication(run.Record, frozen=True):
-    """The exchanges add up to the cause, and so do the phases if they are known. What overlap hides is beside it."""
+    """The cause by exchange or collective, and by phase if phases are known. What overlap hides is not part of it."""
 
     exchanges: dict[str, Estimate]
     phases: dict[what_if.Phase, Estimate]
@@ -49,7 +53,7 @@ class Communication(run.Record, frozen=True):
 
 
 class Details(run.Record, frozen=True):
-    """`steps` is how many steps the figures that need a replay rest on. `compute` is by program, largest first."""
+    """The parts of each cause. The simulated ones rest on `steps` steps. `compute` is by program, largest first."""
 
     steps: int
     compute: dict[str, Estimate]
@@ -58,88 +62,103 @@ class Details(run.Record, frozen=True):
     communication: Communication | None
 
 
-def of(surveyed: step_series.StepSeries, *, has_messages: bool, sees_flights: bool) -> Details:
+def of(series: step_series.StepSeries, *, has_messages: bool) -> Details:
     """Break down every cause."""
-    steps = surveyed.model
+    model = series.model
     return Details(
-        steps=len(steps.kept),
-        compute=programs(steps),
-        imbalance=imbalance(surveyed),
-        python=_python(surveyed),
-        communication=_communication(steps, sees_flights) if has_messages else None,
+        steps=len(model.kept),
+        compute=programs(model),
+        imbalance=imbalance(series),
+        python=_python(series),
+        communication=_communication(model) if has_messages else None,
     )
 
 
-def late_rank(surveyed: step_series.StepSeries) -> int | None:
-    """Name the rank that would be slowest without neighbours, if it clearly is."""
-    alone_s = surveyed.alone_s
-    slowest = int(alone_s[surveyed.kept].mean(axis=0).argmax())
-    lead = surveyed.estimate(alone_s[:, slowest] - np.median(alone_s, axis=1))
+def late_rank(series: step_series.StepSeries) -> int | None:
+    """Name the rank that would be slowest if no rank waited for another, but only if it clearly would be."""
+    alone_s = series.alone_s
+    slowest = int(alone_s[series.kept].mean(axis=0).argmax())
+    lead = series.estimate(alone_s[:, slowest] - np.median(alone_s, axis=1))
     # The more ranks there are, the further ahead chance alone puts one of them.
     chance_s = lead.margin_s * math.sqrt(math.log2(max(2, alone_s.shape[1])))
-    return slowest if lead.s - chance_s > _LATE_SHARE * surveyed.estimate(surveyed.step_s).s else None
+    return slowest if lead.s - chance_s > _LATE_SHARE * series.estimate(series.step_s).s else None
 
 
-def _largest_first(steps: step_model.StepModel, series: Mapping[str, list[samples.Times]]) -> dict[str, Estimate]:
-    estimates = {name: steps.estimate(np.concatenate(parts)) for name, parts in series.items()}
+def programs(model: step_model.StepModel) -> dict[str, Estimate]:
+    """Estimate each program's time per step, largest first."""
+
+    def by_name(schedule: Schedule) -> dict[str, samples.Times]:
+        computes = schedule.of_kind(*trace.COMPUTE)
+        numbers = dict.fromkeys(schedule.event_column("name")[computes].tolist())
+        names = [schedule.layout.names[number] for number in numbers]
+        return {name: schedule.mean_cost_s(computes & schedule.named([name])) for name in names}
+
+    return _largest_first(model, [by_name(schedule) for schedule in model.schedules])
+
+
+def _largest_first(model: step_model.StepModel, named: Sequence[Mapping[str, samples.Times]]) -> dict[str, Estimate]:
+    """Estimate the time of each name from its values in each schedule. A schedule may lack a name."""
+    estimates = {}
+    for name in dict.fromkeys(name for of_schedule in named for name in of_schedule):
+        pieces_s = [
+            of_schedule.get(name, np.zeros(schedule.step_count))
+            for schedule, of_schedule in zip(model.schedules, named, strict=True)
+        ]
+        estimates[name] = model.estimate(np.concatenate(pieces_s))
     return dict(sorted(estimates.items(), key=lambda item: -item[1].s))
 
 
-def programs(steps: step_model.StepModel) -> dict[str, Estimate]:
-    """Estimate each program's device time per step, largest first."""
-    series = collections.defaultdict(list)
-    for part in steps.parts:
-        launches = collections.defaultdict(list)
-        for op in part.ops:
-            if op.kind in ("program", "reduce"):
-                launches[op.name].append(op.device_s)
-        for name, costs in launches.items():
-            series[name].append(part.total_s(costs).mean(axis=1))
-    return _largest_first(steps, series)
-
-
-def imbalance(surveyed: step_series.StepSeries) -> Imbalance:
+def imbalance(series: step_series.StepSeries) -> Imbalance:
     """Part the imbalance into one rank's lead and the rest."""
-    slowest = int(surveyed.device_s[surveyed.kept].mean(axis=0).argmax())
-    fixed_s = surveyed.device_s[:, slowest] - surveyed.device_s.mean(axis=1)
-    moving_s = surveyed.by_cause["imbalance"] - fixed_s
-    return Imbalance(fixed=surveyed.estimate(fixed_s), moving=surveyed.estimate(moving_s), slowest_device=slowest)
+    slowest = int(series.device_s[series.kept].mean(axis=0).argmax())
+    fixed_s = series.device_s[:, slowest] - series.device_s.mean(axis=1)
+    moving_s = series.by_cause["imbalance"] - fixed_s
+    return Imbalance(fixed=series.estimate(fixed_s), moving=series.estimate(moving_s), slowest_device=slowest)
 
 
-def _python(surveyed: step_series.StepSeries) -> Python:
-    steps = surveyed.model.changed(what_if.free_exchange)
-    hidden, headroom, idle = [], [], collections.defaultdict(list)
-    for part in steps.parts:
-        trace = part.new_trace()
-        own_s = part.total_s([cost for op in part.ops for cost in (op.host_s, op.device_s)])
-        hidden.append((own_s - part.alone_s(trace)).mean(axis=1))
-        headroom.append(part.by_step(trace.host_waits_s).mean(axis=1))
-        for name, idle_s in trace.idle_after_s.items():
-            idle[name].append(part.by_step(idle_s).mean(axis=1))
-    gc_s = surveyed.gc_s
+def _python(series: step_series.StepSeries) -> Python:
+    alone = series.model.changed(what_if.alone)
+    idle = [idle_times.of(schedule) for schedule in alone.schedules]
+    gc_s = series.gc_s
     return Python(
-        exposed=surveyed.estimate(surveyed.by_cause["python"]),
-        hidden=steps.estimate(np.concatenate(hidden)),
-        headroom=steps.estimate(np.concatenate(headroom)),
-        idle_after={} if steps.parts[0].synchronous else _largest_first(steps, idle),
+        exposed=series.estimate(series.by_cause["python"]),
+        hidden=alone.estimate(alone.series(_hidden_host_s)),
+        headroom=alone.estimate(np.concatenate([times.host_s for times in idle])),
+        idle_after=_largest_first(alone, [times.streams_after_s for times in idle]),
         gc_s=float(gc_s.mean()),
         gc_max_s=float(gc_s.max()),
         gc_max_rank=int(gc_s.max(axis=0).argmax()) if gc_s.any() else None,
     )
 
 
-def _communication(steps: step_model.StepModel, sees_flights: bool) -> Communication:
-    free_s, full_s = steps.step_s(what_if.free_exchange), steps.step_s()
+def _hidden_host_s(alone: Schedule) -> samples.Times:
+    """Return the host time of each step that does not lengthen a rank which runs by itself."""
+    exposed_s = (alone.rank_step_s() - causes.compute_s(alone)).mean(axis=1)
+    return np.asarray(alone.mean_cost_s(alone.of_kind(*trace.PYTHON)) - exposed_s)
 
-    def ladder(keys: Iterable[_Key], rungs: list[schedule.Change]) -> dict[_Key, Estimate]:
-        times = [free_s, *map(steps.step_s, rungs[:-1]), full_s]
-        return dict(zip(keys, map(steps.estimate, np.diff(times, axis=0)), strict=False))
 
-    names = list(steps.network.exchanges)
-    phases = () if any(exchange.opaque for exchange in steps.network.exchanges.values()) else what_if.PHASES
-    blocking_s = steps.step_s(what_if.blocking) - steps.step_s(what_if.free_exchange, what_if.blocking)
+def _communication(model: step_model.StepModel) -> Communication:
+    layout = model.layout
+    free_s, full_s = model.step_s(what_if.free_communication), model.step_s()
+
+    def added_by_each(keys: Sequence[_Key], only: Callable[[Sequence[_Key]], Change]) -> dict[_Key, Estimate]:
+        """Give the parts their costs back one after the other, and see what each adds."""
+        rungs_s = [free_s, *(model.step_s(only(keys[:count])) for count in range(1, len(keys))), full_s]
+        return dict(zip(keys, map(model.estimate, np.diff(rungs_s, axis=0)), strict=False))
+
+    phases: list[what_if.Phase] = []
+    if layout.known.has_phases or not layout.communication_names:
+        phases += what_if.EXCHANGE_PHASES
+        if len(layout.collectives):
+            phases.append("collective")
+
+    hidden_by_overlap = None
+    if layout.known.sees_flights and layout.in_lockstep:
+        blocking = model.changed(reordering.blocking)
+        blocking_s = blocking.step_s() - blocking.step_s(what_if.free_communication)
+        hidden_by_overlap = model.estimate(blocking_s - (full_s - free_s))
     return Communication(
-        exchanges=ladder(names, [what_if.only_exchanges(names[: n + 1]) for n in range(len(names))]),
-        phases=ladder(phases, [what_if.only_phases(phases[: n + 1]) for n in range(len(phases))]),
-        hidden_by_overlap=steps.estimate(blocking_s - (full_s - free_s)) if sees_flights else None,
+        exchanges=added_by_each(layout.communication_names, what_if.only_communication_named),
+        phases=added_by_each(phases, what_if.only_phases),
+        hidden_by_overlap=hidden_by_overlap,
     )

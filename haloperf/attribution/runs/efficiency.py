@@ -2,8 +2,14 @@
 
 import numpy as np
 
-from haloperf.results import run, samples, statistics
+from haloperf.results import run, samples, statistics, trace
+from haloperf.results.trace import Kind
 from haloperf.simulation import step_model, what_if
+
+# The host's time outside MPI is either the program's own code, or calls into the device's runtime.
+_OWN_CODE = (*trace.COMPUTE, Kind.LAUNCH, Kind.REDUCTION_CALL, Kind.HOST)
+_DEVICE_RUNTIME = (*trace.SYNCS, *trace.PACKING)
+_HOST, _STREAM = range(2)
 
 
 class Pop(run.Record, frozen=True):
@@ -35,58 +41,74 @@ class Efficiency(run.Record, frozen=True):
 
 
 class Totals:
-    """Each rank's mean time per step in each kind of event, as recorded."""
+    """Each rank's mean time per step in each kind of event, as measured. `kept_count` steps will be added in all."""
 
-    def __init__(self, description: run.Run, kept: statistics.Mask) -> None:
-        self._kinds, self._kept = np.array([event.kind for event in description.events]), kept
-        self._host_s = np.zeros((len(description.ranks), len(self._kinds)))
-        self._device_s = np.zeros_like(self._host_s)
-        self._seen = 0
+    def __init__(self, kept_count: int) -> None:
+        self._kept_count = kept_count
+        self._times_s = np.zeros((2, max(Kind) + 1, 0))  # By host or stream, kind and rank.
 
-    def add(self, chunk: samples.Samples) -> None:
-        """Count the next steps."""
-        steps = slice(self._seen, self._seen + chunk.host_s.shape[1])
-        kept = self._kept[steps].astype(np.float32)
-        self._host_s += kept @ chunk.host_s / self._kept.sum()
-        self._device_s += kept @ chunk.device_s / self._kept.sum()
-        self._seen = steps.stop
+    def add(self, measured: trace.Trace, kept: statistics.Mask) -> None:
+        """Add those steps of a trace that are kept."""
+        layout = measured.layout
+        # For each step of a cycle, the sum of each cell over the cycles in which that step is kept.
+        sums_s = kept.reshape(-1, layout.steps_per_cycle).T @ (measured.end_s - measured.start_s)
+        cell_s = sums_s[layout.events["step"][layout.cell_events], np.arange(layout.cell_count)]
 
-    def host_s(self, *kinds: run.EventKind) -> samples.Times:
-        """Return the host's time by rank."""
-        return np.asarray(self._host_s[:, np.isin(self._kinds, kinds)].sum(axis=1))
+        shape = (*self._times_s.shape[:2], layout.ranks)
+        tracks = layout.cell_tracks
+        place = (
+            layout.tracks["is_stream"][tracks],
+            layout.events["kind"][layout.cell_events],
+            layout.tracks["rank"][tracks],
+        )
+        added_s = (
+            np.bincount(np.ravel_multi_index(place, shape), cell_s, np.prod(shape)).reshape(shape) / self._kept_count
+        )
+        added_s[_HOST, Kind.SYNC] += kept @ measured.steps["skipped_s"] / self._kept_count
+        self._times_s = self._times_s + added_s if self._times_s.size else added_s
 
-    def device_s(self, *kinds: run.EventKind) -> samples.Times:
-        """Return the device's time by rank."""
-        return np.asarray(self._device_s[:, np.isin(self._kinds, kinds)].sum(axis=1))
+    def host_s(self, *kinds: Kind) -> samples.Times:
+        """Return the time of each rank's host threads in events of these kinds."""
+        return np.asarray(self._times_s[_HOST, list(kinds)].sum(axis=0))
+
+    def stream_s(self, *kinds: Kind) -> samples.Times:
+        """Return the time of each rank's streams in events of these kinds."""
+        return np.asarray(self._times_s[_STREAM, list(kinds)].sum(axis=0))
 
 
-def of(totals: Totals, steps: step_model.StepModel, step_s: float, *, has_messages: bool) -> Efficiency:
+def of(totals: Totals, model: step_model.StepModel, step_s: float, *, has_messages: bool) -> Efficiency:
     """Work out both sets for a mean step of `step_s`."""
-    python_s = totals.host_s("program", "reduce", "host")
-    runtime_s = totals.host_s("sync", "readback", "pack", "unpack")
-    pop = talp = None
-    if has_messages:
-        useful_s = python_s + runtime_s
-        ideal_s = step_s * steps.estimate(steps.step_s(what_if.ideal_network)).s / steps.estimate(steps.step_s()).s
-        pop = Pop(
-            parallel_efficiency=_ratio(useful_s.mean(), step_s),
-            load_balance=_ratio(useful_s.mean(), useful_s.max()),
-            communication_efficiency=_ratio(useful_s.max(), step_s),
-            serialisation_efficiency=_ratio(useful_s.max(), ideal_s),
-            transfer_efficiency=_ratio(ideal_s, step_s),
-            useful_s=float(useful_s.mean()),
-        )
-    if not steps.parts[0].synchronous:
-        kernels_s = totals.device_s("program", "reduce")
-        active_s = kernels_s + totals.device_s("pack", "unpack")
-        talp = Talp(
-            device_parallel_efficiency=_ratio(kernels_s.mean(), step_s),
-            device_load_balance=_ratio(kernels_s.mean(), kernels_s.max()),
-            device_communication_efficiency=_ratio(kernels_s.max(), active_s.max()),
-            device_orchestration_efficiency=_ratio(active_s.max(), step_s),
-            device_offload_efficiency=_ratio(python_s.sum(), python_s.sum() + runtime_s.sum()),
-        )
-    return Efficiency(pop=pop, talp=talp)
+    return Efficiency(
+        pop=_pop(totals, model, step_s) if has_messages else None,
+        talp=_talp(totals, step_s) if model.layout.has_streams else None,
+    )
+
+
+def _pop(totals: Totals, model: step_model.StepModel, step_s: float) -> Pop:
+    useful_s = totals.host_s(*_OWN_CODE, *_DEVICE_RUNTIME)
+    ideal_share = model.estimate(model.step_s(what_if.ideal_network)).s / model.estimate(model.step_s()).s
+    ideal_s = step_s * ideal_share
+    return Pop(
+        parallel_efficiency=_ratio(useful_s.mean(), step_s),
+        load_balance=_ratio(useful_s.mean(), useful_s.max()),
+        communication_efficiency=_ratio(useful_s.max(), step_s),
+        serialisation_efficiency=_ratio(useful_s.max(), ideal_s),
+        transfer_efficiency=_ratio(ideal_s, step_s),
+        useful_s=float(useful_s.mean()),
+    )
+
+
+def _talp(totals: Totals, step_s: float) -> Talp:
+    kernels_s = totals.stream_s(*trace.COMPUTE)
+    active_s = kernels_s + totals.stream_s(*trace.PACKING)
+    own_code_s = totals.host_s(*_OWN_CODE).sum()
+    return Talp(
+        device_parallel_efficiency=_ratio(kernels_s.mean(), step_s),
+        device_load_balance=_ratio(kernels_s.mean(), kernels_s.max()),
+        device_communication_efficiency=_ratio(kernels_s.max(), active_s.max()),
+        device_orchestration_efficiency=_ratio(active_s.max(), step_s),
+        device_offload_efficiency=_ratio(own_code_s, own_code_s + totals.host_s(*_DEVICE_RUNTIME).sum()),
+    )
 
 
 def _ratio(part: float, whole: float) -> float | None:

@@ -4,11 +4,10 @@ import dataclasses
 import functools
 
 from haloperf.attribution import causes
-from haloperf.attribution.runs import breakdown, efficiency, remedies, step_series, transports
-from haloperf.attribution.runs import model_check as fidelity
-from haloperf.attribution.runs import warnings as doubts
+from haloperf.attribution.runs import breakdown, efficiency, model_check, remedies, step_series, transports, warnings
+from haloperf.attribution.runs.model_check import Check
 from haloperf.attribution.runs.remedies import Remedy, Tolerance
-from haloperf.results import compatibility, provenance, run, samples, statistics
+from haloperf.results import compatibility, provenance, run, run_trace, samples, statistics, trace
 
 
 class Explanation(provenance.Sourced, frozen=True):
@@ -31,7 +30,7 @@ class Explanation(provenance.Sourced, frozen=True):
     transports: tuple[transports.RankedTransport, ...]
     remedies: tuple[Remedy, ...]
     latency_tolerance: tuple[Tolerance, ...]
-    model_check: dict[run.Mode, fidelity.Check]
+    model_check: dict[run.Mode, Check]
     warnings: tuple[run.Caveat, ...]
 
 
@@ -57,24 +56,34 @@ class Analysis:
         return self.mode in ("handshake", "real") or len(self.description.ranks) == 1
 
     @functools.cached_property
-    def survey(self) -> step_series.StepSeries:
-        """Replay the fullest mode."""
-        return step_series.take(self.runs[self.mode], self.mode)
+    def sources(self) -> dict[run.Mode, trace.Source]:
+        """Return each mode as a source of traces."""
+        return {mode: run_trace.source_of(stored, mode) for mode, stored in self.runs.items()}
 
     @functools.cached_property
+    def survey(self) -> step_series.StepSeries:
+        """Simulate every step of the fullest mode."""
+        return step_series.take(self.sources[self.mode])
+
+    @property
+    def known(self) -> trace.Known:
+        """Tell what the measurement of the fullest mode could see."""
+        return self.survey.model.layout.known
+
+    @property
     def step_s(self) -> dict[run.Mode, samples.Times]:
         """Return each mode's steps."""
-        return {m: self.survey.step_s if m == self.mode else stored.step_s(m) for m, stored in self.runs.items()}
+        return {mode: source.step_s for mode, source in self.sources.items()}
 
-    @functools.cached_property
+    @property
     def kept(self) -> dict[run.Mode, statistics.Mask]:
         """Mark each mode's steps that are not outliers."""
-        return {m: statistics.typical(s, vary=self.runs[m].description.steps_vary) for m, s in self.step_s.items()}
+        return {mode: source.kept for mode, source in self.sources.items()}
 
     @functools.cached_property
     def modes(self) -> dict[run.Mode, statistics.Estimate]:
         """Estimate each mode's step time."""
-        return {mode: statistics.estimate(times, self.kept[mode]) for mode, times in self.step_s.items()}
+        return {mode: statistics.estimate(source.step_s, source.kept) for mode, source in self.sources.items()}
 
     @property
     def step(self) -> statistics.Estimate:
@@ -83,9 +92,13 @@ class Analysis:
 
     @functools.cached_property
     def causes(self) -> causes.Causes:
-        """Estimate the causes."""
-        found: causes.Causes = {cause: self.survey.estimate(values) for cause, values in self.survey.by_cause.items()}
-        return found if self.knows_communication else found | {"communication": None}
+        """Estimate the causes. Communication is None if the mode cannot show it."""
+        by_cause: causes.Causes = {
+            cause: self.survey.estimate(part_s) for cause, part_s in self.survey.by_cause.items()
+        }
+        if not self.knows_communication:
+            by_cause["communication"] = None
+        return by_cause
 
     @functools.cached_property
     def efficiency(self) -> efficiency.Efficiency:
@@ -93,16 +106,19 @@ class Analysis:
         return efficiency.of(self.survey.totals, self.survey.model, self.step.s, has_messages=self.knows_communication)
 
     @functools.cached_property
-    def model_check(self) -> dict[run.Mode, fidelity.Check]:
+    def model_check(self) -> dict[run.Mode, Check]:
         """Hold the model against the measured modes."""
-        return fidelity.checks(self.survey.model, self.mode, self.modes, vary=self.description.steps_vary)
+        return model_check.checks(
+            self.survey.model, self.mode, self.modes, steps_vary=self.sources[self.mode].steps_vary
+        )
 
     @functools.cached_property
     def warnings(self) -> tuple[run.Caveat, ...]:
         """List the runs' own warnings, then those from their samples."""
-        stored = dict.fromkeys(caveat for stored in self.runs.values() for caveat in stored.description.warnings)
-        unseen = [doubts.UNSEEN_FLIGHTS] * (self.description.flights_unseen and self.knows_communication)
-        return (*stored, *unseen, *doubts.caveats(self.survey, self.mode, self.step_s, self.model_check))
+        caveats = list(dict.fromkeys(caveat for stored in self.runs.values() for caveat in stored.description.warnings))
+        if self.knows_communication and not self.known.sees_flights:
+            caveats.append(warnings.UNSEEN_FLIGHTS)
+        return (*caveats, *warnings.caveats(self.survey, self.mode, self.step_s, self.model_check))
 
     @functools.cached_property
     def late_rank(self) -> int | None:
@@ -121,7 +137,7 @@ class Analysis:
 
     def explained(self) -> Explanation:
         """Break the causes down, and rank the remedies."""
-        description, surveyed = self.description, self.survey
+        description, model = self.description, self.survey.model
         return Explanation(
             source=", ".join(dict.fromkeys(str(stored.folder) for stored in self.runs.values())),
             ranks=len(description.ranks),
@@ -134,15 +150,13 @@ class Analysis:
             modes=self.modes,
             causes=self.causes,
             late_rank=self.late_rank,
-            details=breakdown.of(
-                surveyed, has_messages=self.knows_communication, sees_flights=not description.flights_unseen
-            ),
+            details=breakdown.of(self.survey, has_messages=self.knows_communication),
             efficiency=self.efficiency,
             overlap=description.settings.overlap,
             transport=description.settings.transports[0] if self.moves_halos else None,
             transports=self.standings,
-            remedies=remedies.ranked(surveyed.model, description, self.mode),
-            latency_tolerance=() if description.flights_unseen else remedies.latency_tolerance(surveyed.model),
+            remedies=remedies.ranked(model, self.mode),
+            latency_tolerance=remedies.latency_tolerance(model),
             model_check=self.model_check,
             warnings=self.warnings,
         )

@@ -7,7 +7,7 @@ from haloperf.simulation import step_model, what_if
 
 
 class Check(run.Record, frozen=True):
-    """`error` is the modelled step's excess, as a share of the measured."""
+    """A modelled step against the measured one. `error` is the excess, as a share of the measured step."""
 
     measured_s: float
     modelled_s: float
@@ -15,14 +15,16 @@ class Check(run.Record, frozen=True):
 
 
 def checks(
-    steps: step_model.StepModel, mode: run.Mode, measured: Mapping[run.Mode, statistics.Estimate], *, vary: bool
+    model: step_model.StepModel, mode: run.Mode, measured: Mapping[run.Mode, statistics.Estimate], *, steps_vary: bool
 ) -> dict[run.Mode, Check]:
-    """Replay `mode` as each measured mode."""
-    found = {}
-    for other, estimate in measured.items():
-        change = [] if other == mode else [what_if.as_mode(other, steps.network)]
-        replayed_s = steps.step_s(*change)
-        # A stall in a program spoils the step in any mode, and is an outlier only among the quieter ones.
-        modelled_s = statistics.estimate(replayed_s, steps.kept if other == mode or vary else None).s
-        found[other] = Check(measured_s=estimate.s, modelled_s=modelled_s, error=modelled_s / estimate.s - 1)
-    return found
+    """Simulate the model of `mode` as each of the measured modes."""
+    by_mode = {}
+    for other, step in measured.items():
+        if other == mode:
+            modelled = model.estimate(model.step_s())
+        else:
+            # A stall in a program spoils the step in any mode, but it may be an outlier only in a quieter one.
+            step_s = model.step_s(what_if.as_mode(other))
+            modelled = statistics.estimate(step_s, statistics.typical(step_s, vary=steps_vary))
+        by_mode[other] = Check(measured_s=step.s, modelled_s=modelled.s, error=modelled.s / step.s - 1)
+    return by_mode

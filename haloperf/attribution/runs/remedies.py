@@ -1,16 +1,21 @@
 """What to fix first, and how much latency the step can bear. All of it is modelled."""
 
+import math
+from collections.abc import Callable
 from typing import Final
 
-from haloperf.results import run, statistics
-from haloperf.simulation import schedule, step_model, what_if
+from haloperf.results import run, statistics, trace
+from haloperf.results.trace import Kind
+from haloperf.simulation import reordering, step_model, what_if
+from haloperf.simulation.schedule import Change
 
-TOLERATED: Final = (0.01, 0.05)
-_MOST_TRIES, _CLOSE_ENOUGH = 12, 0.002
+TOLERATED_SLOWDOWNS: Final = (0.01, 0.05)
+_MOST_TRIES = 12
+_CLOSE_ENOUGH = 0.002  # A share of the loss that is looked for.
 
 
 class Remedy(run.Record, frozen=True):
-    """The time per step that one change would save by itself; None where the run cannot tell."""
+    """The time per step that one change would save by itself. The gain is None if the run cannot tell."""
 
     name: str
     gain: statistics.Estimate | None
@@ -23,62 +28,83 @@ class Tolerance(run.Record, frozen=True):
     latency_s: float
 
 
-def ranked(steps: step_model.StepModel, description: run.Run, mode: run.Mode) -> tuple[Remedy, ...]:
-    """Replay each remedy, and return the largest gain first."""
-    net = steps.network
-    real = mode == "real" and net.ranks > 1
-    queues = not description.synchronous
-    # Of a library's whole call it is unknown how much is latency or bytes, and of a user's kernel how it divides.
-    link, divides = (
-        not (description.opaque or description.recording),
-        not (description.recording or description.settings.overlap),
-    )
-    candidates: dict[str, tuple[bool, schedule.Change]] = {
-        "no-host-overhead": (True, what_if.free_host),
-        "no-cfl-readback": (queues and not description.recording, what_if.no_readback),
-        "no-device-sync": (
-            real and link and queues and description.settings.sync == "device",
-            what_if.no_device_sync(net),
-        ),
-        "queued-exchange": (real and link and queues, what_if.queued_exchange(net)),
-        "overlap": (real and link and divides, what_if.overlapped(description, net)),
-        "free-exchange": (real and not link, what_if.free_exchange),
-        "perfect-balance": (net.ranks > 1, what_if.balanced),
-        "half-latency": (link and mode in ("real", "handshake") and net.ranks > 1, what_if.half_latency),
-        "twice-bandwidth": (real and link, what_if.twice_bandwidth),
-    }
-    step_s = steps.step_s()
+def ranked(model: step_model.StepModel, mode: run.Mode) -> tuple[Remedy, ...]:
+    """Simulate each remedy, and return the largest gain first."""
+    step_s = model.step_s()
     remedies = [
-        Remedy(name=name, gain=steps.estimate(step_s - steps.step_s(change)) if known else None)
-        for name, (known, change) in candidates.items()
-        if known or name != "free-exchange"
+        Remedy(name=name, gain=model.estimate(step_s - model.step_s(change)) if can_tell else None)
+        for name, (can_tell, change) in _candidates(model.layout, mode).items()
     ]
-    return tuple(sorted(remedies, key=lambda remedy: -remedy.gain.s if remedy.gain else float("inf")))
+    return tuple(sorted(remedies, key=lambda remedy: -remedy.gain.s if remedy.gain else math.inf))
 
 
-def latency_tolerance(steps: step_model.StepModel) -> tuple[Tolerance, ...]:
-    """Find the latency for each tolerated slowdown. Empty if no rank waits for a message."""
-    net = steps.network
-    waits = sum(op.action == "wait" and net.patterns[op.name].neighbours.any() for op in steps.parts[0].ops)
-    step_s = steps.estimate(steps.step_s()).s
-    if not (waits and step_s):
+def _candidates(layout: trace.Layout, mode: run.Mode) -> dict[str, tuple[bool, Change]]:
+    """List each remedy's change, and whether the trace knows enough to simulate it."""
+    known = layout.known
+    has_others = layout.ranks > 1
+    moves_values = has_others and mode == "real"
+    sends_messages = has_others and mode in ("real", "handshake")
+    # Of a library's whole call it is unknown how much is latency, bytes or packing.
+    knows_transfers = moves_values and known.has_phases
+    can_move_phases = knows_transfers and layout.in_lockstep
+
+    candidates: dict[str, tuple[bool, Change]] = {
+        "no-host-overhead": (True, what_if.free_host),
+        "no-cfl-readback": (layout.has_streams and known.has_readbacks, what_if.no_readback),
+        "no-device-sync": (
+            knows_transfers and layout.has_streams and known.drains_before_exchanges,
+            what_if.no_device_sync,
+        ),
+        "queued-exchange": (can_move_phases and layout.has_streams, reordering.queued_exchange),
+        "overlap": (can_move_phases and layout.rim_shares is not None, reordering.overlapped),
+    }
+    if moves_values and not known.has_phases:
+        candidates["free-exchange"] = (True, what_if.free_communication)
+    if len(layout.collectives):
+        candidates["no-collectives"] = (True, what_if.no_collectives)
+    return candidates | {
+        "perfect-balance": (has_others, what_if.balanced),
+        "half-latency": (sends_messages and known.has_phases, what_if.half_latency),
+        "twice-bandwidth": (knows_transfers, what_if.twice_bandwidth),
+    }
+
+
+def latency_tolerance(model: step_model.StepModel) -> tuple[Tolerance, ...]:
+    """Find the latency for each tolerated slowdown. There is none if no step waits for a message that the trace saw."""
+    first = model.schedules[0]
+    rounds = what_if.latency_rounds(first)[first.of_kind(Kind.LATENCY)].sum() / model.layout.steps_per_cycle
+    step_s = model.estimate(model.step_s()).s
+    if not (rounds and step_s and model.layout.known.sees_flights):
         return ()
 
-    def solve(loss_s: float) -> float:
-        """The loss is convex in the latency, with a slope of at most `waits`. So secants from above converge."""
+    def loss_s(latency_s: float) -> float:
+        return model.estimate(model.step_s(what_if.more_latency(latency_s, in_collectives=True))).s - step_s
 
-        def excess_s(latency_s: float) -> float:
-            return steps.estimate(steps.step_s(what_if.more_latency(latency_s, net))).s - step_s - loss_s
+    latencies_s = {share: _latency_for(share * step_s, loss_s, rounds) for share in TOLERATED_SLOWDOWNS}
+    return tuple(Tolerance(share, latency_s) for share, latency_s in latencies_s.items() if latency_s is not None)
 
-        slope, latency_s = float(waits), loss_s / waits
-        while (above_s := excess_s(latency_s)) < -_CLOSE_ENOUGH * loss_s:
-            latency_s *= 4
-        for _ in range(_MOST_TRIES):
-            if above_s <= _CLOSE_ENOUGH * loss_s:
-                break
-            latency_s -= (change_s := above_s / slope)
-            before_s, above_s = above_s, excess_s(latency_s)
-            slope = (before_s - above_s) / change_s
-        return float(latency_s)
 
-    return tuple(Tolerance(slowdown=share, latency_s=solve(share * step_s)) for share in TOLERATED)
+def _latency_for(wanted_s: float, loss_s: Callable[[float], float], steepest_slope: float) -> float | None:
+    """Find the latency at which the step loses `wanted_s`, if there is one.
+
+    The loss is convex in the latency, so secants converge once they start above the answer.
+    """
+    slope = steepest_slope
+    latency_s = wanted_s / slope
+    for _ in range(2 * _MOST_TRIES):
+        excess_s = loss_s(latency_s) - wanted_s
+        if excess_s >= -_CLOSE_ENOUGH * wanted_s:
+            break
+        latency_s *= 4
+    else:
+        return None
+
+    for _ in range(_MOST_TRIES):
+        if excess_s <= _CLOSE_ENOUGH * wanted_s:
+            break
+        change_s = excess_s / slope
+        latency_s -= change_s
+        excess_before_s = excess_s
+        excess_s = loss_s(latency_s) - wanted_s
+        slope = (excess_before_s - excess_s) / change_s
+    return float(latency_s)

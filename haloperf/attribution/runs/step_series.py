@@ -1,4 +1,4 @@
-"""One pass over every step of a mode, for all that must not rest on a part of them."""
+"""One pass over every step of a measurement, for all figures that must not rest on a part of the steps."""
 
 import collections
 import dataclasses
@@ -7,21 +7,23 @@ import numpy as np
 
 from haloperf.attribution import causes
 from haloperf.attribution.runs import efficiency
-from haloperf.results import reading, run, samples, statistics
-from haloperf.simulation import schedule, step_model, what_if
+from haloperf.results import samples, statistics, trace
+from haloperf.simulation import step_model, what_if
+from haloperf.simulation.schedule import Schedule
 
 
 @dataclasses.dataclass(frozen=True)
 class StepSeries:
-    """All arrays but `rungs_s`, `step_s` and `kept` have the axes (step, rank)."""
+    """Values for each step, and a model of some or all of the steps for further simulations."""
 
     model: step_model.StepModel
     totals: efficiency.Totals
     step_s: samples.Times
     kept: statistics.Mask  # The steps that are not outliers.
     rungs_s: samples.Times  # See `causes.ladder`.
-    device_s: samples.Times  # In programs and reductions.
-    alone_s: samples.Times  # The step with a free exchange and no neighbour to wait for.
+    # The rest have the axes (step, rank).
+    device_s: samples.Times  # See `causes.compute_s`.
+    alone_s: samples.Times  # The step with free communication and no other rank to wait for.
     stalled_s: samples.Times
     gc_s: samples.Times
 
@@ -31,26 +33,24 @@ class StepSeries:
         return causes.split(self.rungs_s, self.step_s)
 
     def estimate(self, values: samples.Times) -> statistics.Estimate:
-        """Average a value per step. The same steps are left out of everything, so that parts add up."""
+        """Average a value of each step, leaving out the outliers."""
         return statistics.estimate(values, self.kept)
 
 
-def take(stored: reading.StoredRun, mode: run.Mode) -> StepSeries:
-    """Read and replay one mode."""
-    step_s = stored.step_s(mode)
-    kept = statistics.typical(step_s, vary=stored.description.steps_vary)
-    totals = efficiency.Totals(stored.description, kept)
-    found = collections.defaultdict(list)
+def take(source: trace.Source) -> StepSeries:
+    """Read and simulate every step."""
+    totals = efficiency.Totals(kept_count=int(source.kept.sum()))
+    pieces = collections.defaultdict(list)
 
-    def visit(part: schedule.Timeline, chunk: samples.Samples) -> None:
-        totals.add(chunk)
-        found["rungs_s"].append(causes.ladder(part))
-        found["device_s"].append(causes.device_s(part))
-        found["alone_s"].append(part.changed(what_if.free_exchange).alone_s())
-        found["stalled_s"].append(chunk.stalled_s.sum(axis=2).T)
-        found["gc_s"].append(chunk.gc_s.T)
+    def visit(measured: trace.Trace, schedule: Schedule, steps: slice) -> None:
+        totals.add(measured, source.kept[steps])
+        compute_s = causes.compute_s(schedule)
+        pieces["device_s"].append(compute_s)
+        pieces["rungs_s"].append(causes.ladder(schedule, compute_s))
+        pieces["alone_s"].append(what_if.alone(schedule).rank_step_s())
+        pieces["stalled_s"].append(measured.steps["core_wait_s"])
+        pieces["gc_s"].append(measured.steps["gc_s"])
 
-    replayable = step_model.load(stored, mode, step_s, visit)
-    return StepSeries(
-        replayable, totals, step_s, kept, **{name: np.concatenate(arrays) for name, arrays in found.items()}
-    )
+    model = step_model.load(source, visit)
+    arrays = {name: np.concatenate(of_traces) for name, of_traces in pieces.items()}
+    return StepSeries(model, totals, source.step_s, source.kept, **arrays)

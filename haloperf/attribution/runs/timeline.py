@@ -1,29 +1,33 @@
 """What the host and the device of some ranks did when, on their shared clock."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from haloperf.results import reading, run, samples
+from haloperf.results import reading, run, run_trace, samples, trace
+from haloperf.results.trace import Kind
+from haloperf.simulation import waits
 
-# `blocked` is the host's wait for its device, and `imbalance` its wait for a neighbour that has not yet posted.
+# `blocked` is the host's wait for its device, and `imbalance` its wait for a rank that has not yet arrived.
 Activity: TypeAlias = Literal["compute", "python", "communication", "imbalance", "blocked"]
 
 
 class Span(NamedTuple):
-    """One stretch of one lane."""
+    """One stretch of one lane, with the name and the kind of its event."""
 
     lane: run.Clock
     activity: Activity
-    event: run.Event
+    name: str
+    kind: Kind
     start_s: float
-    duration_s: float
+    end_s: float
 
 
 class Message(NamedTuple):
-    """From the start of the sender's post to the end of the receiver's wait."""
+    """A message, from the start of the sender's post to the end of the receiver's wait."""
 
     exchange: str
     sender: int
@@ -34,85 +38,103 @@ class Message(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ShownSteps:
-    """Consecutive steps, of which `step` is the one that was asked for."""
+    """Consecutive steps of one mode. The last of them is the one that was asked for."""
 
-    description: run.Run
+    measured: trace.Trace
     mode: run.Mode
-    times: samples.Samples
-    step: int
 
-    def bounds_s(self, rank: int, step: int) -> list[float]:
-        """Return the start of a rank's step, and the end of each event."""
-        ends = np.cumsum(self.times.host_s[rank, step], dtype=float)
-        return [float(self.times.start_s[rank, step] + s) for s in (0, *ends)]
+    @property
+    def steps(self) -> range:
+        """Return the steps' numbers."""
+        return range(len(self.measured.steps))
+
+    def bounds_s(self, rank: int, step: int) -> tuple[float, float]:
+        """Return the start and the end of a rank's step."""
+        times = self.measured.steps[step, rank]
+        return float(times["start_s"]), float(times["end_s"])
 
     def spans(self, rank: int, step: int) -> Iterator[Span]:
-        """Yield the host's stretches in order, each followed by the device's work that it launched."""
-        bounds = self.bounds_s(rank, step)
-        posts = {other: self.bounds_s(other, step) for other in senders(self.description, rank)}
-        for index, event, posted in self._acting():
-            start_s, end_s = bounds[index : index + 2]
-            device_s = float(self.times.device_s[rank, step, index])
-            activity: Activity = "communication" if event.exchange else "python"
-            stretches: list[tuple[Activity, float, float]] = [(activity, start_s, end_s)]
-            if event.kind in ("sync", "readback"):
-                stretches = [("blocked", start_s, end_s)]
-            elif event.kind == "wait":
-                last_s = max((posts[other][posted] for other in self._senders(rank, event)), default=start_s)
-                last_s = min(max(last_s, start_s), end_s)
-                stretches = [("imbalance", start_s, last_s), ("communication", last_s, end_s)]
-            elif self.description.synchronous and not event.exchange:
-                launched_s = max(start_s, end_s - device_s)
-                stretches = [("python", start_s, launched_s), ("blocked", launched_s, end_s)]
-            yield from (Span("host", what, event, a, b - a) for what, a, b in stretches if b > a)
-            if device_s:
-                began_s = bounds[0] + float(self.times.device_start_s[rank, step, index])
-                yield Span("device", "communication" if event.exchange else "compute", event, began_s, device_s)
+        """Yield the stretches of a rank's events, in order within each track."""
+        layout = self.measured.layout
+        cycle, step_in_cycle = divmod(step, layout.steps_per_cycle)
+        for cell in np.flatnonzero(self._cell_ranks == rank).tolist():
+            event = layout.events[layout.cell_events[cell]]
+            if event["step"] != step_in_cycle:
+                continue
+            for lane, activity, start_s, end_s in self._stretches(cycle, cell, event):
+                if end_s > start_s:
+                    yield Span(lane, activity, layout.names[event["name"]], Kind(event["kind"]), start_s, end_s)
+
+    def _stretches(self, cycle: int, cell: int, event: trace.Table) -> list[tuple[run.Clock, Activity, float, float]]:
+        start_s, end_s = float(self.measured.start_s[cycle, cell]), float(self.measured.end_s[cycle, cell])
+        kind = event["kind"]
+        lane: run.Clock = "device" if self.measured.layout.tracks["is_stream"][event["track"]] else "host"
+        if kind in trace.WAITS:
+            arrived_s = float(np.clip(self._last_arrival_s[cycle, cell], start_s, end_s))
+            return [(lane, "imbalance", start_s, arrived_s), (lane, "communication", arrived_s, end_s)]
+        if kind in trace.SYNCS:
+            return [(lane, "blocked", start_s, end_s)]
+        if kind in trace.PYTHON:
+            return [(lane, "python", start_s, end_s)]
+        activity: Activity = "compute" if kind in trace.COMPUTE else "communication"
+        if lane == "host" and kind in (*trace.COMPUTE, Kind.PACK, Kind.UNPACK):
+            # Work that the host does itself is drawn as a device's, so that all pictures read alike.
+            host_activity: Activity = "blocked" if activity == "compute" else activity
+            return [("host", host_activity, start_s, end_s), ("device", activity, start_s, end_s)]
+        return [(lane, activity, start_s, end_s)]
 
     def messages(self, ranks: Sequence[int], step: int) -> Iterator[Message]:
-        """Yield those between the given ranks."""
-        bounds = {rank: self.bounds_s(rank, step) for rank in ranks}
-        for index, event, posted in self._acting():
-            for receiver in ranks if event.kind == "wait" else ():
-                for sender in self._senders(receiver, event) & bounds.keys():
-                    yield Message(event.name, sender, receiver, bounds[sender][posted], bounds[receiver][index + 1])
+        """Yield the messages between the given ranks that are received in a step."""
+        layout = self.measured.layout
+        cycle, step_in_cycle = divmod(step, layout.steps_per_cycle)
+        sent, received = layout.messages["send_posted"], layout.messages["receive_completed"]
+        is_shown = np.isin(self._cell_ranks[sent], ranks) & np.isin(self._cell_ranks[received], ranks)
+        for sending, receiving in zip(sent[is_shown], received[is_shown], strict=True):
+            event = layout.events[layout.cell_events[receiving]]
+            if event["step"] == step_in_cycle:
+                yield Message(
+                    exchange=layout.names[event["name"]],
+                    sender=int(self._cell_ranks[sending]),
+                    receiver=int(self._cell_ranks[receiving]),
+                    sent_s=float(self.measured.start_s[cycle, sending]),
+                    received_s=float(self.measured.end_s[cycle, receiving]),
+                )
 
-    def _acting(self) -> Iterator[tuple[int, run.Event, int]]:
-        """Yield each event that acts with its number, and that of its exchange's last post."""
-        posted: dict[str, int] = {}
-        for index, event in enumerate(self.description.events):
-            if event.kind == "post":
-                posted[event.name] = index
-            if event.acts(self.mode, len(self.description.ranks)):
-                yield index, event, posted.get(event.name, 0)
+    @functools.cached_property
+    def _cell_ranks(self) -> trace.Indices:
+        layout = self.measured.layout
+        return np.asarray(layout.tracks["rank"][layout.cell_tracks])
 
-    def _senders(self, rank: int, event: run.Event) -> set[int]:
-        return set(self.description.ranks[rank].shares[self.description.exchanges[event.name].dim].receives)
-
-
-def senders(description: run.Run, rank: int) -> set[int]:
-    """Return the ranks that send anything to one."""
-    return {sender for share in description.ranks[rank].shares.values() for sender in share.receives}
+    @functools.cached_property
+    def _last_arrival_s(self) -> samples.Times:
+        return waits.measure(self.measured).last_arrival_s
 
 
 def around(description: run.Run, first: int, count: int) -> list[int]:
     """Return a rank and those nearest to it, so that the messages between them can be shown."""
-    chosen = [first]
-    for rank in chosen:
-        if len(chosen) < count:
-            chosen += sorted(senders(description, rank) - set(chosen))
-    return sorted(list(dict.fromkeys([*chosen, *range(len(description.ranks))]))[:count])
+    nearest = [first]
+    for rank in nearest:
+        if len(nearest) < count:
+            senders = {sender for share in description.ranks[rank].shares.values() for sender in share.receives}
+            nearest += sorted(senders - set(nearest))
+    all_ranks = dict.fromkeys([*nearest, *range(len(description.ranks))])
+    return sorted(list(all_ranks)[:count])
 
 
-def typical(stored: reading.StoredRun, mode: run.Mode) -> ShownSteps:
-    """Return the block of the step that is nearest to the median."""
+def typical(stored: reading.StoredRun, mode: run.Mode, most_steps: int = 1) -> ShownSteps:
+    """Return the step that is nearest to the median, and before it as many of its block as `most_steps` allows."""
     step_s = stored.step_s(mode)
-    return ShownSteps(
-        stored.description, mode, *stored.block_of(mode, int(np.abs(step_s - np.median(step_s)).argmin()))
-    )
+    block, step = stored.block_of(mode, int(np.abs(step_s - np.median(step_s)).argmin()))
+    return _shown(stored.description, mode, block.some_steps(max(0, step + 1 - most_steps), step + 1))
 
 
-def first_warmup(stored: reading.StoredRun, mode: run.Mode) -> ShownSteps | None:
+def first_warmup(stored: reading.StoredRun, mode: run.Mode, most_steps: int) -> ShownSteps | None:
     """Return the mode's very first steps, if the run kept them apart."""
     chunk = next(stored.chunks(mode, warmup=True), None)
-    return ShownSteps(stored.description, mode, chunk, 0) if chunk else None
+    if chunk is None:
+        return None
+    return _shown(stored.description, mode, chunk.some_steps(0, min(most_steps, chunk.block_steps)))
+
+
+def _shown(description: run.Run, mode: run.Mode, steps: samples.Samples) -> ShownSteps:
+    return ShownSteps(run_trace.trace_of(description, run_trace.layout_of(description, mode, steps), steps), mode)

@@ -1,19 +1,25 @@
 """The transports of one run against each other, and each exchange against the bare link."""
 
-import collections
+from typing import NamedTuple
 
 import numpy as np
 
 from haloperf.attribution.runs import step_series
-from haloperf.results import reading, run
+from haloperf.results import reading, run, run_trace, samples, trace
 from haloperf.results.statistics import Estimate
+from haloperf.results.trace import Kind
 from haloperf.simulation import step_model
+from haloperf.simulation.schedule import Schedule
 
-_SMALLEST = 0.001  # Of the step.
+_SMALLEST_SHARE = 0.001  # A smaller share of the step is no difference between transports.
 
 
 class ExchangeCost(run.Record, frozen=True):
-    """One call on an average rank, hidden or not: all four phases; post and wait; those two on the bare link."""
+    """What one call of an exchange costs an average rank, whether or not that is hidden.
+
+    `whole` covers pack, post, wait and unpack. `messages` is the post and the wait, and `bare_link_s` is what the same
+    messages take on the bare link.
+    """
 
     name: str
     received_bytes: float
@@ -23,7 +29,7 @@ class ExchangeCost(run.Record, frozen=True):
 
 
 class RankedTransport(run.Record, frozen=True):
-    """`behind` is the excess over the best transport's communication, which compute's noise does not blur."""
+    """`behind` is the excess over the best transport's communication. Unlike the step, it has no noise of compute."""
 
     name: str
     step: Estimate
@@ -33,51 +39,69 @@ class RankedTransport(run.Record, frozen=True):
     exchanges: tuple[ExchangeCost, ...]
 
 
-def ranking(stored: reading.StoredRun, first: step_series.StepSeries) -> tuple[RankedTransport, ...]:
-    """Rank the transports by their communication, best first. `first` is the survey of the first one's `real`."""
-    found = []
-    for number, name in enumerate(stored.description.settings.transports):
-        surveyed = step_series.take(stored.using(name), "real") if number else first
-        step, communication = map(surveyed.estimate, (surveyed.step_s, surveyed.by_cause["communication"]))
-        found.append((name, step, communication, _exchanges(surveyed.model)))
-    found.sort(key=lambda entry: entry[2].s)
-    best = found[0][2]
-    return tuple(
-        RankedTransport(
-            name=name,
-            step=step,
-            communication=communication,
-            behind=behind,
-            measurably_behind=behind.exceeds(_SMALLEST * step.s),
-            exchanges=exchanges,
+class _Timed(NamedTuple):
+    name: str
+    step: Estimate
+    communication: Estimate
+    exchanges: tuple[ExchangeCost, ...]
+
+
+def ranking(stored: reading.StoredRun, of_first: step_series.StepSeries) -> tuple[RankedTransport, ...]:
+    """Rank the transports by their communication, best first. `of_first` holds the first transport's steps."""
+    first, *others = stored.description.settings.transports
+    timed = [_timed(first, of_first)]
+    timed += [_timed(name, step_series.take(run_trace.source_of(stored.using(name), "real"))) for name in others]
+    timed.sort(key=lambda transport: transport.communication.s)
+
+    ranked = []
+    for transport in timed:
+        is_best = transport is timed[0]
+        behind = Estimate.around(0.0, 0.0) if is_best else transport.communication.minus(timed[0].communication)
+        ranked.append(
+            RankedTransport(
+                name=transport.name,
+                step=transport.step,
+                communication=transport.communication,
+                behind=behind,
+                measurably_behind=behind.exceeds(_SMALLEST_SHARE * transport.step.s),
+                exchanges=transport.exchanges,
+            )
         )
-        for name, step, communication, exchanges in found
-        for behind in [Estimate.around(0.0, 0.0) if communication is best else communication.minus(best)]
+    return tuple(ranked)
+
+
+def _timed(name: str, series: step_series.StepSeries) -> _Timed:
+    layout = series.model.layout
+    posted = dict.fromkeys(layout.events["name"][layout.events_of_kind(Kind.POST)].tolist())
+    return _Timed(
+        name=name,
+        step=series.estimate(series.step_s),
+        communication=series.estimate(series.by_cause["communication"]),
+        exchanges=tuple(_exchange_cost(series.model, layout.names[number]) for number in posted),
     )
 
 
-def _exchanges(steps: step_model.StepModel) -> tuple[ExchangeCost, ...]:
-    net = steps.network
-    calls = collections.Counter(op.name for op in steps.parts[0].ops if op.kind == "post")
-
-    def per_call(name: str, *kinds: str) -> Estimate:
-        series = []
-        for part in steps.parts:
-            ops = [op for op in part.ops if op.name == name and op.kind in kinds]
-            costs = [cost for op in ops for cost in (op.host_s, op.device_s, op.background_s)]
-            # The latency passes while the post returns.
-            posts, waits = ([op for op in ops if op.kind == kind] for kind in ("post", "wait"))
-            costs += [np.maximum(wait.latency_s - post.host_s, 0) for post, wait in zip(posts, waits, strict=True)]
-            series.append(part.total_s(costs).mean(axis=1) / calls[name])
-        return steps.estimate(np.concatenate(series))
-
-    return tuple(
-        ExchangeCost(
-            name=name,
-            received_bytes=float(net.sizes_bytes(name).sum(axis=0).mean()),
-            whole=per_call(name, "pack", "post", "wait", "unpack"),
-            messages=per_call(name, "post", "wait"),
-            bare_link_s=float((net.latency_s(name) + net.bytes_s(name)).mean()),
-        )
-        for name in calls
+def _exchange_cost(model: step_model.StepModel, name: str) -> ExchangeCost:
+    first = model.schedules[0]
+    waits = first.of_kind(Kind.WAIT) & first.named([name])
+    calls, cells, network = int(waits.sum()), first.cells(waits), first.wiring.network
+    messages_s = model.series(lambda schedule: _messages_s(schedule, name))
+    packing_s = model.series(
+        lambda schedule: schedule.mean_cost_s(schedule.of_kind(*trace.PACKING) & schedule.named([name]))
     )
+    return ExchangeCost(
+        name=name,
+        received_bytes=float(network.received_bytes[cells].mean()),
+        whole=model.estimate((messages_s + packing_s) / calls),
+        messages=model.estimate(messages_s / calls),
+        bare_link_s=float((network.latency_s[cells] + network.bytes_s[cells]).mean()),
+    )
+
+
+def _messages_s(schedule: Schedule, name: str) -> samples.Times:
+    """Return the time of an exchange's posts and waits in each step, as the mean over ranks."""
+    is_named = schedule.named([name])
+    post_s, latency_s = (schedule.costs_s(is_named & schedule.of_kind(kind)) for kind in (Kind.POST, Kind.LATENCY))
+    # The latency passes while the post returns.
+    until_first_byte_s = np.maximum(post_s, latency_s).sum(axis=1) / schedule.layout.ranks
+    return np.asarray(until_first_byte_s + schedule.mean_cost_s(is_named & schedule.of_kind(Kind.FLIGHT, Kind.WAIT)))

@@ -17,29 +17,30 @@ UNSEEN_FLIGHTS: Final = run.Caveat(
     "is unknown. Remedies and predictions take the time in its second call as fixed, and may overstate a change.",
 )
 _FEWEST_STEPS = 10
-_BUSY_CORE = _WIDE = 0.05
+_BUSY_CORE = 0.05  # The share of its time that a rank may wait for its core.
+_WIDE = 0.05  # The share of the step by which its time may be uncertain.
 
 
 def caveats(
-    surveyed: step_series.StepSeries,
+    series: step_series.StepSeries,
     mode: run.Mode,
     step_s: Mapping[run.Mode, samples.Times],
     checks: Mapping[run.Mode, model_check.Check],
 ) -> Iterator[run.Caveat]:
-    """Yield each kind once. `surveyed` is of `mode`, and `step_s` has every mode's steps."""
+    """Yield at most one warning of each kind. `series` is of `mode`, and `step_s` has every mode's steps."""
     messages: dict[run.WarningKind, str | None] = {
-        "busy-core": _busy_core(surveyed),
-        "drift": next(filter(None, (_drift(name, step_s[name]) for name in reversed(list(step_s)))), None),
-        "outliers": _outliers(surveyed, mode),
-        "few-samples": _few_samples(surveyed, mode),
-        "unexplained": _unexplained(surveyed),
+        "busy-core": _busy_core(series),
+        "drift": _fullest_drift(step_s),
+        "outliers": _outliers(series, mode),
+        "few-samples": _few_samples(series, mode),
+        "unexplained": _unexplained(series),
         "model-misfit": _misfit(mode, checks),
     }
     return (run.Caveat(kind=kind, message=message) for kind, message in messages.items() if message)
 
 
-def _busy_core(surveyed: step_series.StepSeries) -> str | None:
-    shares = surveyed.stalled_s.mean(axis=0) / surveyed.step_s.mean()
+def _busy_core(series: step_series.StepSeries) -> str | None:
+    shares = series.stalled_s.mean(axis=0) / series.step_s.mean()
     if shares.max() < _BUSY_CORE:
         return None
     count = int((shares >= _BUSY_CORE).sum())
@@ -49,6 +50,13 @@ def _busy_core(surveyed: step_series.StepSeries) -> str | None:
         "counts as Python time, or as compute and imbalance inside a cpu kernel. Look for another process on "
         "the core, and check the launcher's CPU binding."
     )
+
+
+def _fullest_drift(step_s: Mapping[run.Mode, samples.Times]) -> str | None:
+    for mode in reversed(list(step_s)):
+        if message := _drift(mode, step_s[mode]):
+            return message
+    return None
 
 
 def _drift(mode: run.Mode, step_s: samples.Times) -> str | None:
@@ -64,11 +72,11 @@ def _drift(mode: run.Mode, step_s: samples.Times) -> str | None:
     )
 
 
-def _outliers(surveyed: step_series.StepSeries, mode: run.Mode) -> str | None:
-    kept, step_s = surveyed.kept, surveyed.step_s
+def _outliers(series: step_series.StepSeries, mode: run.Mode) -> str | None:
+    kept, step_s = series.kept, series.step_s
     if step_s.mean() <= (1 + NOTABLE) * step_s[kept].mean():
         return None
-    excess = {cause: values.mean() - values[kept].mean() for cause, values in surveyed.by_cause.items()}
+    excess = {cause: values.mean() - values[kept].mean() for cause, values in series.by_cause.items()}
     return (
         f"The figures leave out {units.counted(int((~kept).sum()), 'slow step')} of mode {mode}. The mean of all "
         f"{len(kept):,} is {units.format_duration(step_s.mean())} instead of "
@@ -77,8 +85,8 @@ def _outliers(surveyed: step_series.StepSeries, mode: run.Mode) -> str | None:
     )
 
 
-def _few_samples(surveyed: step_series.StepSeries, mode: run.Mode) -> str | None:
-    step, count = surveyed.estimate(surveyed.step_s), len(surveyed.step_s)
+def _few_samples(series: step_series.StepSeries, mode: run.Mode) -> str | None:
+    step, count = series.estimate(series.step_s), len(series.step_s)
     if count < _FEWEST_STEPS:
         reason = "too few for an interval that can be trusted"
     elif step.margin_s > _WIDE * step.s:
@@ -90,8 +98,8 @@ def _few_samples(surveyed: step_series.StepSeries, mode: run.Mode) -> str | None
     )
 
 
-def _unexplained(surveyed: step_series.StepSeries) -> str | None:
-    share = surveyed.estimate(surveyed.by_cause["unexplained"]).s / surveyed.estimate(surveyed.step_s).s
+def _unexplained(series: step_series.StepSeries) -> str | None:
+    share = series.estimate(series.by_cause["unexplained"]).s / series.estimate(series.step_s).s
     if abs(share) <= NOTABLE:
         return None
     return (
@@ -102,7 +110,8 @@ def _unexplained(surveyed: step_series.StepSeries) -> str | None:
 
 def _misfit(mode: run.Mode, checks: Mapping[run.Mode, model_check.Check]) -> str | None:
     errors = {other: check.error for other, check in checks.items() if other != mode}
-    if not errors or abs(errors[worst := max(errors, key=lambda other: abs(errors[other]))]) <= NOTABLE:
+    worst = max(errors, key=lambda other: abs(errors[other]), default=None)
+    if worst is None or abs(errors[worst]) <= NOTABLE:
         return None
     return (
         f"The model of mode {mode} is {errors[worst] * 100:+.1f} % off the measured mode {worst}, so remedies and "

@@ -3,11 +3,14 @@
 import collections
 from collections.abc import Iterator
 
+import numpy as np
+
 from haloperf.attribution.runs import explanation
 from haloperf.errors import InputError
 from haloperf.prediction.calibration import fitting, from_logs, imbalance, residuals
-from haloperf.results import provenance, run, timer_tree
-from haloperf.simulation import what_if
+from haloperf.results import provenance, run, run_layout, samples, timer_tree, trace
+from haloperf.results.trace import Kind
+from haloperf.simulation import step_model, what_if
 from haloperf.workload import format
 from haloperf.workload.grid import mesh
 
@@ -15,6 +18,9 @@ _SECTION = "step"
 _HOST = "python"
 _LEAST_HOST_US = 10  # Less is not worth a program of its own, and waits for the next one.
 _MOST_FIELDS = 64
+_DEFAULT_LEVELS = 80
+_VALUE_BYTES = 8
+_LONGEST_NAME = 180
 
 
 def of_run(analysis: explanation.Analysis, cells: int | None, levels: int | None) -> from_logs.Calibration:
@@ -24,9 +30,10 @@ def of_run(analysis: explanation.Analysis, cells: int | None, levels: int | None
         raise InputError(
             "This run is a replay, which has its workload already. calibrate takes a recorded run or logs."
         )
-    builder = _Builder(description, levels or 80)
-    for event, host_us, device_us in _costs_us(analysis):
-        builder.add(event, host_us, device_us, priced=analysis.mode == "real")
+    builder = _Builder(description, levels or _DEFAULT_LEVELS)
+    host_s, device_s = _costs_s(analysis.survey.model, len(description.events))
+    for number, event in enumerate(description.events):
+        builder.add(event, float(host_s[number]) * 1e6, float(device_s[number]) * 1e6, priced=analysis.mode == "real")
     source = str(analysis.runs[analysis.mode].folder)
     uneven = imbalance.fitted(analysis.survey)
     workload = fitting.finished(builder.workload(uneven), source, cells, levels, waits=False)
@@ -36,7 +43,7 @@ def of_run(analysis: explanation.Analysis, cells: int | None, levels: int | None
         replayed_s = residuals.step_s(workload, mode, ranks, synchronous=description.synchronous)
         if uneven:
             tied = mode in ("handshake", "real")
-            change = what_if.free_exchange if tied else what_if.as_mode(mode, analysis.survey.model.network)
+            change = what_if.free_communication if tied else what_if.as_mode(mode)
             replayed_s += imbalance.added_s(analysis.survey, uneven, change)
         distances.append(residuals.Distance(f"step, {mode}", 1, step.s, replayed_s, replayed_s / step.s - 1))
     return from_logs.Calibration(
@@ -52,31 +59,31 @@ def of_run(analysis: explanation.Analysis, cells: int | None, levels: int | None
     )
 
 
-def _costs_us(analysis: explanation.Analysis) -> Iterator[tuple[run.Event, float, float]]:
-    """Yield each event's own costs, with all waiting taken out."""
-    steps = analysis.survey.model.changed(what_if.no_stalls)
-    acting = [event for event in analysis.description.events if event.acts(analysis.mode, steps.network.ranks)]
-    by_event = {}
-    for number, event in enumerate(acting):
-        by_event[id(event)] = [
-            steps.estimate(steps.series(lambda part: part.total_s([getattr(part.ops[number], name)]).mean(axis=1))).s  # noqa: B023
-            for name in ("host_s", "device_s")
-        ]
-    for event in analysis.description.events:
-        host_s, device_s = by_event.get(id(event), (0.0, 0.0))
-        yield event, host_s * 1e6, device_s * 1e6
+def _costs_s(model: step_model.StepModel, event_count: int) -> tuple[samples.Times, samples.Times]:
+    """Return what each stored event costs the host and the device on average, with all waiting taken out."""
+    layout = model.layout
+    added_kinds = (Kind.MARK, Kind.LATENCY, Kind.FLIGHT, Kind.STALL)  # Without them there is one row for each event.
+    costs_s = model.series(lambda schedule: schedule.costs_s(~schedule.of_kind(*added_kinds)))[model.kept]
+    mean_s = costs_s.reshape(len(costs_s), -1, layout.ranks).mean(axis=(0, 2))
+    origins, is_work = layout.events["origin"], np.isin(layout.events["kind"], run_layout.WORK)
+    return (
+        trace.summed(origins[~is_work], mean_s[~is_work], event_count),
+        trace.summed(origins[is_work], mean_s[is_work], event_count),
+    )
 
 
 class _Builder:
-    """Calls of one region may differ, so each place in the step is a program of its own."""
+    """Turns events into a workload. Calls of one region may differ, so each place in the step is its own program."""
 
     def __init__(self, description: run.Run, levels: int) -> None:
-        self._description, self._levels = description, levels
+        self._description = description
+        self._levels = levels
         self._sequence: list[format.Entry] = []
         self._programs: dict[str, format.Program] = {}
         self._exchanges: dict[str, format.Exchange] = {}
         self._started: dict[str, tuple[str, float]] = {}
-        self._names = collections.Counter({_SECTION: 1, timer_tree.STEP_TIMER: 1, timer_tree.TOTAL_TIMER: 1})
+        self._names = {_SECTION, timer_tree.STEP_TIMER, timer_tree.TOTAL_TIMER}
+        self._repeats: collections.Counter[str] = collections.Counter()
         self._host_us = 0.0
 
     def add(self, event: run.Event, host_us: float, device_us: float, *, priced: bool) -> None:
@@ -86,8 +93,9 @@ class _Builder:
             self._program(event.name, device_us)
         elif event.kind == "post":
             self._flush()
-            self._started[event.name] = self._name(event.name), host_us
-            self._sequence.append(format.Entry(start=self._started[event.name][0]))
+            name = self._unique_name(event.name)
+            self._started[event.name] = name, host_us
+            self._sequence.append(format.Entry(start=name))
         elif event.kind == "wait":
             self._flush()
             name, start_us = self._started.pop(event.name)
@@ -115,25 +123,31 @@ class _Builder:
         )
 
     def _flush(self) -> None:
+        """Give the host's time since the last program a program of its own."""
         if self._host_us >= _LEAST_HOST_US:
             self._program(_HOST, 0.0)
 
     def _program(self, name: str, device_us: float) -> None:
         cost = format.Cost(round(device_us, 2), round(self._host_us, 2))
-        self._programs[name := self._name(name)] = format.Program(dim="cell", cost={fitting.PROFILE: cost})
-        self._sequence.append(format.Entry(program=name))
+        unique_name = self._unique_name(name)
+        self._programs[unique_name] = format.Program(dim="cell", cost={fitting.PROFILE: cost})
+        self._sequence.append(format.Entry(program=unique_name))
         self._host_us = 0.0
 
     def _exchange(self, name: str, summary: run.ExchangeSummary, cost: format.ExchangeCost | None) -> format.Exchange:
         dim = next((dim for dim in mesh.DIMS if dim == summary.dim), None)
-        count = min(_MOST_FIELDS, max(1, round(summary.bytes_per_point / 8 / self._levels))) if dim else 1
-        return format.Exchange(dim or "cell", tuple(f"{name}.field_{n + 1}" for n in range(count)), cost)
+        field_count = round(summary.bytes_per_point / _VALUE_BYTES / self._levels) if dim else 1
+        numbers = range(1, min(_MOST_FIELDS, max(1, field_count)) + 1)
+        return format.Exchange(dim or "cell", tuple(f"{name}.field_{number}" for number in numbers), cost)
 
-    def _name(self, name: str) -> str:
-        stem = fitting.valid_name(name)[:180]
-        while self._names[candidate := f"{stem}-{self._names[stem] + 1}" if self._names[stem] else stem]:
-            self._names[stem] += 1
-        self._names[candidate] += 1
+    def _unique_name(self, name: str) -> str:
+        """Make a name valid, and number it from its second use on."""
+        stem = fitting.valid_name(name)[:_LONGEST_NAME]
+        candidate = stem
+        while candidate in self._names:
+            self._repeats[stem] += 1
+            candidate = f"{stem}-{self._repeats[stem] + 1}"
+        self._names.add(candidate)
         return candidate
 
 

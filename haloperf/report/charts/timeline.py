@@ -21,35 +21,43 @@ _MEANINGS = {
 }
 
 
-def step(ax: Axes, block: timeline.ShownSteps, ranks: Sequence[int], late_rank: int | None) -> None:
-    """Draw a host and a device lane for each rank. A gap in a device lane is idle time."""
-    bounds = [block.bounds_s(rank, block.step) for rank in ranks]
-    origin_s = min(own[0] for own in bounds)
-    unit, factor = logs.unit_of(whole_s := max(own[-1] for own in bounds) - origin_s)
-    names, busy_s = list[str](), 0.0
+def step(ax: Axes, shown: timeline.ShownSteps, ranks: Sequence[int], late_rank: int | None) -> None:
+    """Draw the last shown step, with a host and a device lane for each rank. A gap in a device lane is idle time."""
+    last_step = shown.steps[-1]
+    starts_s, ends_s = np.array([shown.bounds_s(rank, last_step) for rank in ranks]).T
+    origin_s = starts_s.min()
+    whole_s = ends_s.max() - origin_s
+    unit, factor = logs.unit_of(whole_s)
+    lane_names: list[str] = []
+    busy_s = 0.0
     for rank in ranks:
         bars = collections.defaultdict(list)
-        for span in block.spans(rank, block.step):
-            bars[span.lane, span.activity].append(((span.start_s - origin_s) * factor, span.duration_s * factor))
-            busy_s += span.duration_s * (span.lane == "device") / len(ranks)
+        for span in shown.spans(rank, last_step):
+            duration_s = span.end_s - span.start_s
+            bars[span.lane, span.activity].append(((span.start_s - origin_s) * factor, duration_s * factor))
+            if span.lane == "device":
+                busy_s += duration_s
         for (lane, activity), extents in bars.items():
-            top = len(names) + (-0.3 if lane == "host" else 0.55)
+            top = len(lane_names) + (-0.3 if lane == "host" else 0.55)
             ax.broken_barh(extents, (top, 0.75), color=style.COLOURS[activity], linewidth=0)
-        names += [f"rank {rank}{' (late)' * (rank == late_rank)} host", "device"]
-    style.rows(ax, names)
+        lane_names += [f"rank {rank} (late) host" if rank == late_rank else f"rank {rank} host", "device"]
+    style.rows(ax, lane_names)
     ax.grid(visible=False)
     ax.set_xlim(0, whole_s * factor)
     style.legend(ax, {meaning: style.COLOURS[activity] for activity, meaning in _MEANINGS.items()})
-    idle = max(0, 1 - busy_s / float(np.mean([own[-1] - own[0] for own in bounds])))
-    count = len(block.description.ranks)
-    some = f" on these {len(ranks)} of {count:,} ranks" * (len(ranks) < count)
-    title = f"In a typical step of mode {block.mode}, the device is idle {idle * 100:.0f} % of the time{some}"
+
+    idle_share = max(0, 1 - busy_s / (ends_s - starts_s).sum())
+    title = f"In a typical step of mode {shown.mode}, the device is idle {idle_share * 100:.0f} % of the time"
+    rank_count = shown.measured.layout.ranks
+    if len(ranks) < rank_count:
+        title += f" on these {len(ranks)} of {rank_count:,} ranks"
     style.finish(ax, title, f"time since the step began ({unit})")
 
 
 def startup(ax: Axes, warmup_s: samples.Times, step_s: samples.Times, kept: Sequence[bool]) -> None:
     """Draw every step in order, with the warm-up and the outliers set apart."""
-    steady_s, typical = float(step_s[kept].mean()), np.array(kept)
+    typical = np.array(kept)
+    steady_s = float(step_s[typical].mean())
     unit, factor = logs.unit_of(steady_s)
     numbers = np.arange(len(step_s)) + len(warmup_s)
     series = {
@@ -57,7 +65,10 @@ def startup(ax: Axes, warmup_s: samples.Times, step_s: samples.Times, kept: Sequ
         "steady state": (numbers[typical], step_s[typical], ".", style.INK),
         "outlier, left out": (numbers[~typical], step_s[~typical], "x", style.MUTED),
     }
-    drawn = {n: ax.plot(x, y * factor, mark, color=ink)[0] for n, (x, y, mark, ink) in series.items() if len(x)}
+    drawn = {}
+    for label, (steps, times_s, marker, colour) in series.items():
+        if len(steps):
+            (drawn[label],) = ax.plot(steps, times_s * factor, marker, color=colour)
     ax.axhline(steady_s * factor, color=style.PALE, zorder=1)
     title = f"The steady step takes {units.format_duration(steady_s)}"
     if len(warmup_s):

@@ -1,4 +1,4 @@
-"""A run, or one run per mode."""
+"""The part of a report about one run, or about one run per mode."""
 
 import dataclasses
 import functools
@@ -8,17 +8,16 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from haloperf import units
-from haloperf.attribution import causes, rank_balance
+from haloperf.attribution import causes, rank_balance, speedup
 from haloperf.attribution.runs import breakdown, explanation
-from haloperf.attribution.runs import timeline as run_timeline
+from haloperf.attribution.runs.timeline import around, typical
 from haloperf.prediction import forecast, partitions, predictor
 from haloperf.report.charts import calls, ranks, studies, timeline
 from haloperf.report.charts import partition as maps
 from haloperf.report.charts import verdict as bars
 from haloperf.report.export import perfetto, rerun_command
 from haloperf.report.html import page
-from haloperf.report.html import section as subject
-from haloperf.report.html.section import Plot
+from haloperf.report.html.section import Plot, note
 from haloperf.report.text import header, verdict
 from haloperf.results import compatibility, reading, timer_report, traffic
 from haloperf.workload.grid import partition
@@ -28,7 +27,7 @@ _LANES = 4
 
 @dataclasses.dataclass(frozen=True)
 class RunSubject:
-    """All is of the fullest mode, except the verdict."""
+    """The text and the plots of a run. All but the plot of the verdict show the fullest mode."""
 
     runs: compatibility.ByMode
 
@@ -76,72 +75,85 @@ class RunSubject:
         )
 
     def plots(self) -> Iterator[Plot | str]:
-        """None needs the whole explanation, so they can be drawn while that is worked out."""
+        """List the plots. None needs the whole explanation, so they can be drawn while that is worked out."""
         analysis, description = self.analysis, self.analysis.description
-        note = subject.basis(description.measured, description.modelled, analysis.warnings)
-        found, count = rank_balance.of_run(analysis.survey, analysis.late_rank), len(description.ranks)
-        timed = description.settings.kernels == "timed"
-        modelled = ["python"] * (not description.recording) + ["compute"] * timed
-        yield Plot("verdict", self._verdict, note, len(self.runs) + 2, modelled)
-        yield Plot("imbalance", lambda ax: ranks.work_and_wait(ax, found, "per step"), note, modelled=modelled)
-        yield Plot("heat_map", self._heat_map, note)
-        rows = min(len(description.timers), calls.MOST_ROWS)
-        yield Plot(
-            "timers", lambda ax: ranks.spread(ax, timer_report.totals_of(self.stored, analysis.mode)), note, rows
-        )
-        yield Plot(
-            "timeline", self._timeline, f"{note}\nTiming: {perfetto.clock_note(description)}.", modelled=modelled
-        )
-        yield Plot("startup", self._startup, note)
-        if programs := {name: time.s for name, time in breakdown.programs(analysis.survey.model).items() if time.s}:
-            what, rows = f"{'modelled ' * timed}device time per step", min(len(programs), calls.MOST_ROWS)
-            yield Plot("programs", lambda ax: calls.programs(ax, programs, {}, what), note, rows)
+        basis = note(description.provenance, analysis.warnings)
+        balance = rank_balance.of_run(analysis.survey, analysis.late_rank)
+        modelled = [fact.cause for fact in description.provenance if fact.cause]
+        yield Plot("verdict", self._verdict, basis, len(self.runs) + 2, modelled)
+        yield Plot("imbalance", lambda ax: ranks.work_and_wait(ax, balance, "per step"), basis, modelled=modelled)
+        yield Plot("heat_map", self._heat_map, basis)
+        yield Plot("timers", self._timers, basis, min(len(description.timers), calls.MOST_ROWS))
+        clocks = f"Timing: {perfetto.clock_note(description)}."
+        yield Plot("timeline", self._timeline, f"{basis}\n{clocks}", modelled=modelled)
+        yield Plot("startup", self._startup, basis)
+
+        programs_s = {name: time.s for name, time in breakdown.programs(analysis.survey.model).items() if time.s}
+        if programs_s:
+            axis = "modelled device time per step" if "compute" in modelled else "device time per step"
+            rows = min(len(programs_s), calls.MOST_ROWS)
+            yield Plot("programs", lambda ax: calls.programs(ax, programs_s, {}, axis), basis, rows)
+        yield from self._plots_of_halos(balance, basis)
+
+    def _plots_of_halos(self, balance: rank_balance.Balance, basis: str) -> Iterator[Plot | str]:
+        analysis, description = self.analysis, self.analysis.description
+        rank_count = len(description.ranks)
         pairs = [pair for pair in traffic.of(description) if pair.bytes]
-        has_phases = bool(pairs and analysis.moves_halos and description.links and not description.opaque)
-        if has_phases:
-            yield Plot("exchanges", lambda ax: calls.exchanges(ax, analysis.standings, description.links), note)
+        knows_transfers = bool(pairs and analysis.moves_halos and description.links and analysis.known.has_phases)
+        if knows_transfers:
+            yield Plot("exchanges", lambda ax: calls.exchanges(ax, analysis.standings, description.links), basis)
         if pairs:
-            yield Plot("traffic", lambda ax: maps.matrix(ax, pairs, count), "Counted from the halos, for mode real.")
-        if count > 1 and not description.recording:
-            yield self._map(found, note)
+            counted = "Counted from the halos, for mode real."
+            yield Plot("traffic", lambda ax: maps.matrix(ax, pairs, rank_count), counted)
+        if rank_count > 1 and not description.recording:
+            yield self._map(balance, basis)
         # From a larger run, a prediction would take longer than the whole report.
-        if has_phases and 2 * count <= min(partitions.MOST_REAL_RANKS, description.grid.points["cell"]):
-            yield Plot("scaling", self._scaling, f"{note}\n{self._assumed}")
+        if knows_transfers and 2 * rank_count <= min(partitions.MOST_REAL_RANKS, description.grid.points["cell"]):
+            yield Plot("scaling", self._scaling, f"{basis}\n{self._assumed}")
 
     def _verdict(self, ax: Axes) -> None:
-        alone = (
-            self.analysis if m == self.analysis.mode else explanation.Analysis({m: s}) for m, s in self.runs.items()
-        )
-        steps: dict[str, bars.Stack | str] = {one.mode: (one.step, one.causes) for one in alone}
-        bars.stacked(ax, steps, " ".join(verdict.headline(self.analysis.causes, self.analysis.step.s)))
+        stacks: dict[str, bars.Stack | str] = {}
+        for mode, stored in self.runs.items():
+            analysis = self.analysis if mode == self.analysis.mode else explanation.Analysis({mode: stored})
+            stacks[mode] = (analysis.step, analysis.causes)
+        bars.stacked(ax, stacks, " ".join(verdict.headline(self.analysis.causes, self.analysis.step.s)))
 
     def _heat_map(self, ax: Axes) -> None:
-        surveyed, title = self.analysis.survey, "No rank stands out"
+        series = self.analysis.survey
         if self.analysis.late_rank is not None:
             title = f"Rank {self.analysis.late_rank} is the slowest"
-        elif surveyed.alone_s.shape[1] == 1:
-            title = f"The one rank's step varies by {units.format_duration(float(np.ptp(surveyed.alone_s)))}"
-        elif breakdown.imbalance(surveyed).moves(self.analysis.step.s):
+        elif series.alone_s.shape[1] == 1:
+            title = f"The one rank's step varies by {units.format_duration(float(np.ptp(series.alone_s)))}"
+        elif breakdown.imbalance(series).moves(self.analysis.step.s):
             title = "Ranks take turns being slow"
-        ranks.heat_map(ax, surveyed.alone_s, title)
+        else:
+            title = "No rank stands out"
+        ranks.heat_map(ax, series.alone_s, title)
+
+    def _timers(self, ax: Axes) -> None:
+        ranks.spread(ax, timer_report.totals_of(self.stored, self.analysis.mode))
 
     def _timeline(self, ax: Axes) -> None:
-        shown = run_timeline.around(self.analysis.description, self.analysis.late_rank or 0, _LANES)
-        timeline.step(ax, run_timeline.typical(self.stored, self.analysis.mode), shown, self.analysis.late_rank)
+        shown = around(self.analysis.description, self.analysis.late_rank or 0, _LANES)
+        timeline.step(ax, typical(self.stored, self.analysis.mode), shown, self.analysis.late_rank)
 
     def _startup(self, ax: Axes) -> None:
-        warmup_s = [s for chunk in self.stored.chunks(self.analysis.mode, warmup=True) for s in chunk.step_s()]
+        warmup_s = [
+            step_s for chunk in self.stored.chunks(self.analysis.mode, warmup=True) for step_s in chunk.step_s()
+        ]
         timeline.startup(ax, np.array(warmup_s), self.analysis.survey.step_s, self.analysis.survey.kept.tolist())
 
-    def _map(self, found: rank_balance.Balance, note: str) -> Plot | str:
+    def _map(self, balance: rank_balance.Balance, basis: str) -> Plot | str:
         description = self.analysis.description
-        cutter, count = partitions.Partitioner(description), len(description.ranks)
+        partitioner = partitions.Partitioner(description)
+        count = len(description.ranks)
         missing = f"There is no map of {self.stored.folder}"
-        if cutter.cells > partitions.MOST_REAL_CELLS:
+        if partitioner.cells > partitions.MOST_REAL_CELLS:
             return f"{missing}: its grid has more than {partitions.MOST_REAL_CELLS:,} cells."
-        if not (grid := cutter.grid):
+        grid = partitioner.grid
+        if not grid:
             return f"{missing}: its grid, {description.grid.path or description.grid.name}, is not on this machine."
-        owners = partition.cell_owners(grid, count, cutter.method)
+        owners = partition.cell_owners(grid, count, partitioner.method)
         if np.bincount(owners, minlength=count).tolist() != [rank.shares["cell"].owned for rank in description.ranks]:
             return f"{missing}: its partition comes out differently on this machine."
 
@@ -149,25 +161,28 @@ class RunSubject:
             from haloperf.workload.grid import raster  # SciPy is slow to load, and only this plot needs it.
 
             cells, extent = raster.nearest_cells(grid)
-            maps.on_map(ax, np.where(cells < 0, -1, owners[cells]), extent, found)
+            maps.on_map(ax, np.where(cells < 0, -1, owners[cells]), extent, balance)
 
-        return Plot("partition", draw, note)
+        return Plot("partition", draw, basis)
 
     @property
     def _assumed(self) -> str:
-        pays = f"A doubling pays if it makes the step {forecast.PAYING_SPEEDUP} times as fast."
-        guess = "Messages within and between nodes are taken to cost the same, as only one kind was measured."
-        guesses = [guess] * (len(self.analysis.description.links) < 2)
-        return " ".join([pays, *guesses, "'haloperf predict' lists all assumptions."])
+        sentences = [f"A doubling pays if it makes the step {forecast.PAYING_SPEEDUP} times as fast."]
+        if len(self.analysis.description.links) < 2:
+            sentences.append(
+                "Messages within and between nodes are taken to cost the same, as only one kind was measured."
+            )
+        return " ".join([*sentences, "'haloperf predict' lists all assumptions."])
 
     def _scaling(self, ax: Axes) -> None:
         ahead = predictor.doublings(self.analysis)
-        own = studies.PlottedStep(ahead.measured_ranks, ahead.measured_step, ahead.measured_step.s)
-        later = (
-            studies.PlottedStep(p.ranks, p.step, own.ideal_s * own.ranks / p.ranks, True) for p in ahead.predictions[1:]
-        )
+        baseline = speedup.TimedSize(ahead.measured_ranks, ahead.measured_step.s)
+        steps = [studies.PlottedStep(baseline.ranks, ahead.measured_step, baseline.step_s)]
+        for prediction in ahead.predictions[1:]:
+            point = speedup.scaling_point(baseline, speedup.TimedSize(prediction.ranks, prediction.step.s))
+            steps.append(studies.PlottedStep(prediction.ranks, prediction.step, point.ideal_s, predicted=True))
         title = "Predicted scaling"
         if limit := ahead.limit:
             then = f", then {causes.NAMES[limit.cause]} holds the step back" if limit.cause else " at least"
             title = f"Predicted: doubling pays up to {limit.ranks:,} ranks{then}"
-        studies.scaling(ax, {"": [own, *later]}, title)
+        studies.scaling(ax, {"": steps}, title)

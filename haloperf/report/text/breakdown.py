@@ -16,6 +16,7 @@ _PHASES = {
     "pack": "with any copy to the host",
     "transfer": "from the last neighbour's post",
     "unpack": "with any copy to the device",
+    "collective": "from the last rank's entry",
 }
 
 
@@ -56,9 +57,11 @@ def breakdown(explained: explanation.Explanation) -> list[str]:
     ]
     if python.idle_after:
         rows += [heading("Idle device, by the sync before it"), *largest(python.idle_after)]
-    if (communication := parts.communication) and communication.exchanges and explained.ranks > 1:
+    communication = parts.communication
+    if communication and communication.exchanges and explained.ranks > 1:
         rows += [heading("Communication by exchange"), *largest(communication.exchanges)]
-        rows += [heading("Communication by phase")] * bool(communication.phases)
+        if communication.phases:
+            rows.append(heading("Communication by phase"))
         rows += [row(phase, estimate, _PHASES[phase]) for phase, estimate in communication.phases.items()]
         if hidden := communication.hidden_by_overlap:
             rows.append(row("hidden by overlap", hidden, "no cause"))
@@ -73,6 +76,10 @@ def _efficiencies(explained: explanation.Explanation) -> list[str]:
     for label, metrics in (("POP:  ", explained.efficiency.pop), ("TALP: ", explained.efficiency.talp)):
         if metrics:
             ratios = {name: value for name, value in msgspec.structs.asdict(metrics).items() if not name.endswith("_s")}
-            spelled = (f"{n.replace('_', ' ')} {'unknown' if v is None else f'{v:.2f}'}" for n, v in ratios.items())
-            lines += columns.paragraph(", ".join(spelled), label)
+            lines += columns.paragraph(", ".join(_ratio(name, value) for name, value in ratios.items()), label)
     return lines
+
+
+def _ratio(name: str, value: float | None) -> str:
+    number = "unknown" if value is None else f"{value:.2f}"
+    return f"{name.replace('_', ' ')} {number}"

@@ -14,15 +14,16 @@ def lines(answer: forecast.Forecast) -> list[str]:
         f"{answer.source}, mode {answer.mode}: {' '.join(numbers.milliseconds(answer.measured_step))} ms per step "
         f"on {units.counted(answer.measured_ranks, 'rank')}"
     )
-    title = f"Predicted (modelled){' with ' if answer.inject else ''}{', '.join(answer.inject)}; times in ms"
+    faults = f" with {', '.join(answer.inject)}" if answer.inject else ""
+    title = f"Predicted (modelled){faults}; times in ms"
     rows = [["ranks", "nodes", "step", "95 %", "speed-up", "efficiency", *_SHOWN, "partition"]]
-    for p in answer.predictions:
-        parts = ("unknown" if (s := p.causes_s[cause]) is None else f"{s * 1e3:z.2f}" for cause in _SHOWN)
-        ratios = f"{p.speedup:.2f}", numbers.percent(p.efficiency, decimals=0)
-        rows.append([f"{p.ranks:,}", f"{p.nodes:,}", *numbers.milliseconds(p.step), *ratios, *parts, p.partition])
+    rows += [_row(prediction) for prediction in answer.predictions]
     checks = [verdict.model_check(answer.mode, answer.model_check)]
     if answer.law_checks:
-        errors = (f"{c.grid} on {c.ranks:,} ranks {numbers.percent(c.error, signed=True)}" for c in answer.law_checks)
+        errors = [
+            f"{check.grid} on {check.ranks:,} ranks {numbers.percent(check.error, signed=True)}"
+            for check in answer.law_checks
+        ]
         checks.append(f"The halo law against real partitions: {', '.join(errors)}.")
     return columns.joined(
         [
@@ -32,6 +33,19 @@ def lines(answer: forecast.Forecast) -> list[str]:
             columns.paragraph(" ".join([*_limit(answer.limit), *checks])),
         ]
     )
+
+
+def _row(prediction: forecast.Prediction) -> list[str]:
+    causes_s = [prediction.causes_s[cause] for cause in _SHOWN]
+    return [
+        f"{prediction.ranks:,}",
+        f"{prediction.nodes:,}",
+        *numbers.milliseconds(prediction.step),
+        f"{prediction.speedup:.2f}",
+        numbers.percent(prediction.efficiency, decimals=0),
+        *("unknown" if cause_s is None else f"{cause_s * 1e3:z.2f}" for cause_s in causes_s),
+        prediction.partition,
+    ]
 
 
 def _limit(limit: forecast.Limit | None) -> list[str]:

@@ -1,9 +1,11 @@
 """Where the step's time goes and what to fix first, for people."""
 
+from collections.abc import Iterator
+
 from haloperf import units
 from haloperf.attribution import causes
 from haloperf.attribution.runs import explanation
-from haloperf.attribution.runs import model_check as fidelity
+from haloperf.attribution.runs.model_check import Check
 from haloperf.report.text import breakdown, columns, numbers, transports
 from haloperf.results import run
 
@@ -27,12 +29,14 @@ REMEDIES = {
     "queued-exchange": ("no sync at all", "messages are queued on the device, as in NCCL"),
     "overlap": ("overlap", "an interior runs during the exchange (--overlap)"),
     "free-exchange": ("a free exchange", "the most that a faster library or network can gain"),
+    "no-collectives": ("no collectives", "the most that fewer allreduces can gain"),
     "perfect-balance": ("perfect balance", "every rank has the mean device time"),
     "half-latency": ("half the latency", ""),
     "twice-bandwidth": ("twice the bandwidth", ""),
 }
 _OVERHEADS: tuple[causes.Cause, ...] = ("imbalance", "python", "communication")
-_NEGLIGIBLE, _INVISIBLE = 0.01, 0.001
+_NEGLIGIBLE = 0.01  # A smaller share of the step gets no sentence.
+_INVISIBLE = 0.001  # A smaller share of the step is no difference and no gain.
 
 
 def verdict(explained: explanation.Explanation, *, detailed: bool = False) -> list[str]:
@@ -41,8 +45,12 @@ def verdict(explained: explanation.Explanation, *, detailed: bool = False) -> li
     parts = [
         columns.provenance(explained.measured, explained.modelled),
         columns.aligned([*mode_rows(explained), [""] * 5, *cause_rows(explained)], "<>>><", indent=""),
-        *[breakdown.breakdown(explained)] * detailed,
-        *[transports.against_the_link(explained.transports)] * (detailed or len(explained.transports) > 1),
+    ]
+    if detailed:
+        parts.append(breakdown.breakdown(explained))
+    if detailed or len(explained.transports) > 1:
+        parts.append(transports.against_the_link(explained.transports))
+    parts += [
         columns.paragraph(" ".join(sentences(explained))),
         [*columns.aligned(gains, "<>>><", indent=""), *columns.paragraph(notes)],
         transports.ranking(explained.transports),
@@ -50,7 +58,7 @@ def verdict(explained: explanation.Explanation, *, detailed: bool = False) -> li
     return columns.joined(parts)
 
 
-def model_check(mode: run.Mode, checks: dict[run.Mode, fidelity.Check]) -> str:
+def model_check(mode: run.Mode, checks: dict[run.Mode, Check]) -> str:
     """Say how closely the model reproduces what was measured."""
     errors = ", ".join(f"{name} {numbers.percent(check.error, signed=True)}" for name, check in checks.items())
     alone = " Only mode all gives other modes to check it against." if len(checks) == 1 else ""
@@ -60,11 +68,14 @@ def model_check(mode: run.Mode, checks: dict[run.Mode, fidelity.Check]) -> str:
 def mode_rows(explained: explanation.Explanation) -> list[list[str]]:
     """Return the titles, then each mode's step."""
     rows = [["Step time", "ms", "95 %", "steps", ""]]
-    for (mode, estimate), lesser in zip(explained.modes.items(), [None, *explained.modes.values()], strict=False):
+    lesser = None
+    for mode, estimate in explained.modes.items():
         steps = explained.steps[mode]
-        same = lesser is not None and not estimate.minus(lesser).exceeds(_INVISIBLE * estimate.s)
-        note = f"{_MODES[mode]}{': no measurable difference' if same else ''}"
+        note = _MODES[mode]
+        if lesser is not None and not estimate.minus(lesser).exceeds(_INVISIBLE * estimate.s):
+            note += ": no measurable difference"
         rows.append([f"  {mode}", *numbers.milliseconds(estimate), f"{steps - explained.outliers[mode]}/{steps}", note])
+        lesser = estimate
     return rows
 
 
@@ -89,15 +100,22 @@ def remedies(explained: explanation.Explanation) -> tuple[list[list[str]], str]:
     useless = []
     for remedy in explained.remedies:
         name, note = REMEDIES[remedy.name]
-        if (gain := remedy.gain) and gain.s > _INVISIBLE * explained.step_s and (gain.exceeds() or gain.low_s is None):
+        gain = remedy.gain
+        if gain is None:
+            continue
+        is_beyond_noise = gain.exceeds() or gain.low_s is None  # One step cannot show any noise.
+        if is_beyond_noise and gain.s > _INVISIBLE * explained.step_s:
             rows.append([f"  {name}", *numbers.milliseconds(gain), numbers.percent(gain.s / explained.step_s), note])
-        elif gain:
+        else:
             useless.append(name)
-    notes = ["Each gain is for that remedy alone."] * (len(rows) > 2)
+    notes = ["Each gain is for that remedy alone."] if len(rows) > 2 else []
     if useless:
         notes.append(f"No measurable gain from: {', '.join(useless)}.")
-    if tolerance := explained.latency_tolerance:
-        limits = (f"{units.format_duration(t.latency_s)} by {t.slowdown * 100:.0f} %" for t in tolerance)
+    if explained.latency_tolerance:
+        limits = [
+            f"{units.format_duration(tolerance.latency_s)} by {tolerance.slowdown * 100:.0f} %"
+            for tolerance in explained.latency_tolerance
+        ]
         notes.append(f"Added latency would slow the step: {', '.join(limits)}.")
     notes.append(model_check(explained.mode, explained.model_check))
     return rows if len(rows) > 1 else [], " ".join(notes)
@@ -114,51 +132,55 @@ def headline(parts: causes.Causes, step_s: float) -> list[str]:
     largest = max(known, key=known.__getitem__)
     overhead = max((cause for cause in _OVERHEADS if cause in known), key=known.__getitem__)
     name = causes.NAMES[largest]
-    said = [f"{name[0].upper()}{name[1:]} dominates {step}: {amount(largest)}."]
     if largest == "unexplained":
-        said = [f"Most of {step} is unexplained, so this split cannot be trusted."]
-    elif largest != "compute":
-        said.append(f"Compute is {amount('compute')}.")
-    elif known[overhead] < _NEGLIGIBLE * step_s:
-        said.append("No measured overhead reaches 1 %.")
-    else:
-        said.append(f"The largest overhead is {causes.NAMES[overhead]}, {amount(overhead)}.")
-    return said
+        return [f"Most of {step} is unexplained, so this split cannot be trusted."]
+    first = f"{name[0].upper()}{name[1:]} dominates {step}: {amount(largest)}."
+    if largest != "compute":
+        return [first, f"Compute is {amount('compute')}."]
+    if known[overhead] < _NEGLIGIBLE * step_s:
+        return [first, "No measured overhead reaches 1 %."]
+    return [first, f"The largest overhead is {causes.NAMES[overhead]}, {amount(overhead)}."]
 
 
 def sentences(explained: explanation.Explanation) -> list[str]:
     """Say what dominates, and what speaks against the figures."""
-    said = headline(explained.causes, explained.step_s)
-    if explained.late_rank is not None:
-        waits = explained.causes["communication"] is not None
-        said.append(
-            f"The others wait for rank {explained.late_rank}."
-            if waits
-            else f"Rank {explained.late_rank} is the slowest."
-        )
-    elif explained.details.imbalance.moves(explained.step_s):
-        said.append("The imbalance moves: ranks take turns being slow.")
-    if (
-        explained.overlap
-        and explained.transport
-        and (parts := explained.details.communication)
-        and parts.hidden_by_overlap
-    ):
+    return [
+        *headline(explained.causes, explained.step_s),
+        *_who_is_late(explained),
+        *_what_overlap_hides(explained),
+        *_reservations(explained),
+    ]
+
+
+def _who_is_late(explained: explanation.Explanation) -> Iterator[str]:
+    if explained.late_rank is None:
+        if explained.details.imbalance.moves(explained.step_s):
+            yield "The imbalance moves: ranks take turns being slow."
+    elif explained.causes["communication"] is None:
+        yield f"Rank {explained.late_rank} is the slowest."
+    else:
+        yield f"The others wait for rank {explained.late_rank}."
+
+
+def _what_overlap_hides(explained: explanation.Explanation) -> Iterator[str]:
+    parts, exposed = explained.details.communication, explained.causes["communication"]
+    if explained.overlap and explained.transport and exposed and parts and parts.hidden_by_overlap:
         hidden_s = max(0.0, parts.hidden_by_overlap.s)
-        exposed = explained.causes["communication"]
-        hidden, whole = map(units.format_duration, (hidden_s, hidden_s + (exposed.s if exposed else 0)))
-        said.append(f"Overlap hides {hidden} of {whole} of communication.")
+        whole = units.format_duration(hidden_s + exposed.s)
+        yield f"Overlap hides {units.format_duration(hidden_s)} of {whole} of communication."
+
+
+def _reservations(explained: explanation.Explanation) -> Iterator[str]:
     if len(explained.transports) > 1:
-        said.append(f"These causes and remedies are for {explained.transport}.")
+        yield f"These causes and remedies are for {explained.transport}."
     if explained.ranks == 1:
-        said.append("On one rank the exchange points do nothing, so all modes are the same.")
+        yield "On one rank the exchange points do nothing, so all modes are the same."
     elif explained.mode != "real":
-        said.append(f"Mode {explained.mode} moves no halo values, so a real step is slower than this.")
+        yield f"Mode {explained.mode} moves no halo values, so a real step is slower than this."
     kinds = {caveat.kind for caveat in explained.warnings}
     if kinds & {"oversubscribed", "shared-gpu"}:
-        said.append("But ranks shared a core or a GPU, so this split cannot be trusted.")
+        yield "But ranks shared a core or a GPU, so this split cannot be trusted."
     elif "busy-core" in kinds:
-        said.append("But a rank had to wait for its core, and that time is in these figures.")
+        yield "But a rank had to wait for its core, and that time is in these figures."
     if "outliers" in kinds:
-        said.append("Some much slower steps are left out; see the warning.")
-    return said
+        yield "Some much slower steps are left out; see the warning."

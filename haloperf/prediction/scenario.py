@@ -1,0 +1,127 @@
+"""What `predict` is asked, and whether a run can answer it."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from haloperf import units
+from haloperf.attribution.runs import explanation
+from haloperf.errors import InputError
+from haloperf.results import faults, run
+from haloperf.workload.grid import partition
+
+REACHES: Final[dict[run.Reach, str]] = {"within-node": "within a node", "between-nodes": "between nodes"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Question:
+    """Without `ranks` or `ranks_per_node`, the run's own are meant. `links` replace or complete the measured ones."""
+
+    inject: Sequence[str] = ()
+    ranks: Sequence[int] = ()
+    ranks_per_node: int | None = None
+    links: Mapping[run.Reach, run.Link] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scenario:
+    """A question about a run, with all that it leaves open taken from the run."""
+
+    analysis: explanation.Analysis
+    question: Question
+
+    @functools.cached_property
+    def planted(self) -> faults.Faults:
+        """Return the faults to add."""
+        return faults.parse(self.question.inject)
+
+    @property
+    def measured_ranks(self) -> int:
+        """Count the run's ranks."""
+        return len(self.analysis.description.ranks)
+
+    @property
+    def wanted_ranks(self) -> Sequence[int]:
+        """List the rank counts to predict."""
+        return self.question.ranks or [self.measured_ranks]
+
+    @functools.cached_property
+    def ranks_by_host(self) -> collections.Counter[str]:
+        """Count the run's ranks on each node."""
+        return collections.Counter(rank.host for rank in self.analysis.description.ranks)
+
+    @property
+    def ranks_per_node(self) -> int:
+        """Return how many ranks fill a node."""
+        return self.question.ranks_per_node or max(self.ranks_by_host.values())
+
+    @property
+    def places_ranks_anew(self) -> bool:
+        """Tell whether even the run's own rank count gets other nodes or links."""
+        return bool(self.question.links or self.question.ranks_per_node)
+
+    @property
+    def resizes(self) -> bool:
+        """Tell whether any wanted prediction is for other ranks, nodes or links than the run had."""
+        return self.places_ranks_anew or set(self.wanted_ranks) != {self.measured_ranks}
+
+    @property
+    def can_resize(self) -> bool:
+        """Tell whether the run shows what its halos cost."""
+        return self.analysis.mode == "real" and self.measured_ranks > 1 and self.analysis.known.has_phases
+
+    @property
+    def guessed_links(self) -> list[run.Reach]:
+        """List the links that were neither measured nor supplied. They are copied from the other."""
+        return [reach for reach in self.links if reach not in self._known_links]
+
+    @property
+    def links(self) -> dict[run.Reach, run.Link]:
+        """Return both links, or none if nothing is known of either."""
+        links = self._known_links
+        for link in list(links.values()):
+            for reach in REACHES:
+                links.setdefault(reach, link)
+        return links
+
+    @property
+    def _known_links(self) -> dict[run.Reach, run.Link]:
+        return {**self.analysis.description.links, **self.question.links}
+
+    def require_answerable(self) -> None:
+        """Refuse a question that the run does not know enough to answer, and say what would."""
+        self._require_timed_phases()
+        grid = self.analysis.description.grid
+        for ranks in self.wanted_ranks:
+            self.planted.require_ranks(ranks)
+            if self.resizes:
+                partition.require_enough_cells(grid.name, grid.points["cell"], ranks)
+        self._require_messages()
+
+    def _require_timed_phases(self) -> None:
+        known = self.analysis.known
+        if (self.resizes or self.planted.limits_bandwidth) and not known.has_phases:
+            is_recording = self.analysis.description.recording is not None
+            first = "Calibrate a workload from it, and replay that" if is_recording else "Replay it"
+            raise InputError(
+                "Other rank counts, links and bandwidths need exchanges whose phases were timed, and this run only has "
+                f"whole calls. {first} without its exchanges' cost lines, then predict from that replay."
+            )
+        if (self.planted.latency_s or self.planted.shortens_programs) and not known.sees_flights:
+            raise InputError(
+                "More latency and faster programs cannot be predicted from exchanges in two calls, since the run does "
+                "not show when their messages arrive."
+            )
+
+    def _require_messages(self) -> None:
+        description = self.analysis.description
+        had = f"this one has mode {self.analysis.mode} on {units.counted(self.measured_ranks, 'rank')}"
+        if (self.resizes or self.planted.limits_bandwidth) and not self.can_resize:
+            what = "Other rank counts and links need" if self.resizes else "A bandwidth needs"
+            raise InputError(f"{what} a run that sent halos, in mode real or all on 2 or more ranks; {had}.")
+        if self.resizes and description.exchanges and not self.links:
+            raise InputError("The run holds no message costs. Give them as --within-node LATENCY,BANDWIDTH.")
+        if self.planted.latency_s and not (description.settings.sends_messages and self.measured_ranks > 1):
+            raise InputError(f"A latency needs a run that sent messages, on 2 or more ranks; {had}.")

@@ -1,0 +1,210 @@
+"""The layout of a run's trace. Each rank has a host track and perhaps a stream, and every row spans all ranks."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from haloperf.results import run, samples, trace
+from haloperf.results.trace import Kind
+
+Shares: TypeAlias = Sequence[Mapping[str, run.HeldPoints]]
+
+# The host's part of each kind of event, and the work that it launches.
+_HOST_KINDS: dict[run.EventKind, Kind] = {
+    "program": Kind.LAUNCH,
+    "reduce": Kind.REDUCTION_CALL,
+    "readback": Kind.READBACK,
+    "sync": Kind.SYNC,
+    "pack": Kind.PACK_CALL,
+    "post": Kind.POST,
+    "wait": Kind.WAIT,
+    "unpack": Kind.UNPACK_CALL,
+    "host": Kind.HOST,
+    "allreduce": Kind.COLLECTIVE,
+}
+_WORK_KINDS: dict[run.EventKind, Kind] = {
+    "program": Kind.PROGRAM,
+    "reduce": Kind.REDUCTION,
+    "pack": Kind.PACK,
+    "unpack": Kind.UNPACK,
+}
+WORK: tuple[Kind, ...] = tuple(_WORK_KINDS.values())
+# A post is among them because a stream-ordered library waits for the queue inside that call.
+_WAIT_FOR_THE_STREAM = (*trace.SYNCS, Kind.PACK_SYNC, Kind.POST)
+
+
+@dataclasses.dataclass(frozen=True)
+class StepShape:
+    """What every rank does in a step.
+
+    `events` are those that act in the mode, by their number in the run. `launching` are the numbers of those that
+    gave the device work, which a pack inside a library's call does not.
+    """
+
+    events: Mapping[int, run.Event]
+    launching: Collection[int]
+    synchronous: bool
+    exchanges: Mapping[str, run.ExchangeSummary] = dataclasses.field(default_factory=dict)
+    allreduces: Collection[str] = ()
+    sends_values: bool = False
+    can_split_programs: bool = False
+    known: trace.Known = dataclasses.field(default_factory=trace.Known)
+
+    @classmethod
+    def of(cls, description: run.Run, mode: run.Mode, launching: Collection[int]) -> Self:
+        """Describe one mode of a run."""
+        ranks = len(description.ranks)
+        is_replay = description.recording is None
+        return cls(
+            events={number: event for number, event in enumerate(description.events) if event.acts(mode, ranks)},
+            launching=launching,
+            synchronous=description.synchronous,
+            exchanges=description.exchanges,
+            allreduces=description.allreduce_bytes,
+            sends_values=mode == "real",
+            can_split_programs=is_replay and not description.settings.overlap,
+            known=trace.Known(
+                has_phases=is_replay and not description.opaque,
+                has_readbacks=is_replay,
+                sees_flights=not description.flights_unseen,
+                drains_before_exchanges=description.settings.sync == "device",
+            ),
+        )
+
+
+class Placement(NamedTuple):
+    """Each rank's points and node, and the links between the ranks."""
+
+    shares: Shares
+    nodes: trace.Indices
+    links: Mapping[run.Reach, run.Link]
+
+    @classmethod
+    def of(cls, description: run.Run) -> Self:
+        """Return the placement that a run had."""
+        _, nodes = np.unique([rank.host for rank in description.ranks], return_inverse=True)
+        return cls([rank.shares for rank in description.ranks], nodes, description.links)
+
+
+def layout_of(shape: StepShape, placement: Placement) -> trace.Layout:
+    """Lay out one step on some ranks."""
+    ranks = len(placement.shares)
+    names = tuple(dict.fromkeys(event.name for event in shape.events.values()))
+    events = _events(shape, names, ranks)
+    collectives, members = _allreduces(events, ranks)
+    return trace.Layout(
+        tracks=_tracks(placement.nodes, has_streams=not shape.synchronous),
+        events=events,
+        dependencies=_dependencies(events),
+        messages=_messages(events, shape, placement.shares),
+        collectives=collectives,
+        members=members,
+        names=names,
+        communication_names=(*shape.exchanges, *shape.allreduces),
+        known=shape.known,
+        links=placement.links,
+        rim_shares=_rim_shares(shape, placement.shares) if shape.can_split_programs else None,
+    )
+
+
+def _tracks(nodes: trace.Indices, *, has_streams: bool) -> trace.Table:
+    hosts = trace.table(trace.TRACK, len(nodes), rank=np.arange(len(nodes)), node=nodes)
+    if not has_streams:
+        return hosts
+    streams = hosts.copy()
+    streams["is_stream"] = True
+    return np.concatenate([hosts, streams])
+
+
+def _events(shape: StepShape, names: Sequence[str], ranks: int) -> trace.Table:
+    name_numbers = {name: number for number, name in enumerate(names)}
+    rows = []
+    for origin, event in shape.events.items():
+        is_opaque = event.kind == "wait" and shape.exchanges[event.name].opaque
+        for kind in _kinds(event, shape, launches=origin in shape.launching):
+            # A synchronous device's work is part of the host's call.
+            track = ranks if kind in WORK and not shape.synchronous else 0
+            rows.append((track, ranks, kind, name_numbers[event.name], 0, origin, event.part == "divisible", is_opaque))
+    return np.array(rows, trace.EVENT)
+
+
+def _kinds(event: run.Event, shape: StepShape, *, launches: bool) -> list[Kind]:
+    """Return the kinds of the rows that one stored event becomes."""
+    if event.kind == "sync" and event.exchange:
+        return [Kind.COLLECTIVE_SYNC if event.name in shape.allreduces else Kind.EXCHANGE_SYNC]
+    kinds = [_HOST_KINDS[event.kind]]
+    if launches:
+        kinds.append(_WORK_KINDS[event.kind])
+    if launches and event.kind == "pack":
+        kinds.append(Kind.PACK_SYNC)
+    return kinds
+
+
+def _dependencies(events: trace.Table) -> trace.Table:
+    """Tie the stream's work to the call before it, and each sync to the stream's last work."""
+    rows = []
+    last_work = None
+    for number, (track, kind) in enumerate(events[["track", "kind"]].tolist()):
+        if track:
+            rows.append((number - 1, number, True))
+            last_work = number
+        elif kind in _WAIT_FOR_THE_STREAM and last_work is not None:
+            rows.append((last_work, number, False))
+    return np.array(rows, trace.DEPENDENCY)
+
+
+def _messages(events: trace.Table, shape: StepShape, shares: Shares) -> trace.Table:
+    ranks = len(shares)
+    halos = {dim: _halos(shares, dim) for dim in {exchange.dim for exchange in shape.exchanges.values()}}
+    tables = [np.zeros(0, trace.MESSAGE)]
+    post_cells: dict[str, int] = {}
+    for number, (kind, origin) in enumerate(events[["kind", "origin"]].tolist()):
+        name = shape.events[origin].name
+        if kind == Kind.POST:
+            post_cells[name] = number * ranks
+        elif kind == Kind.WAIT:
+            exchange = shape.exchanges[name]
+            senders, receivers, points = halos[exchange.dim]
+            messages = trace.table(
+                trace.MESSAGE,
+                len(senders),
+                send_posted=post_cells[name] + senders,
+                send_completed=trace.UNKNOWN,
+                receive_posted=post_cells[name] + receivers,
+                receive_completed=number * ranks + receivers,
+                size_bytes=points * float(exchange.bytes_per_point) if shape.sends_values else 0,
+            )
+            tables.append(messages)
+    return np.concatenate(tables)
+
+
+def _halos(shares: Shares, dim: str) -> trace.Indices:
+    """Return three rows, which hold the sender, the receiver and the points of each message."""
+    halos = [
+        (sender, receiver, points)
+        for receiver, share in enumerate(shares)
+        for sender, points in share[dim].receives.items()
+    ]
+    return np.array(halos, np.int64).reshape(-1, 3).T
+
+
+def _allreduces(events: trace.Table, ranks: int) -> tuple[trace.Table, trace.Table]:
+    """Return the tables of collectives and of their members."""
+    rows = np.flatnonzero(events["kind"] == Kind.COLLECTIVE)
+    cells = trace.spans(rows * ranks, events["width"][rows])
+    numbers = np.repeat(np.arange(len(rows)), ranks)
+    return (
+        trace.table(trace.COLLECTIVE, len(rows), operation=trace.Operation.ALL_TO_ALL, root=trace.UNKNOWN),
+        trace.table(trace.MEMBER, len(cells), collective=numbers, entering=cells, completing=cells),
+    )
+
+
+def _rim_shares(shape: StepShape, shares: Shares) -> dict[str, samples.Times]:
+    """Take the rim of a program to be as large as the halo."""
+    by_dim = {
+        dim: np.array([min(1.0, share[dim].halo / max(1, share[dim].owned)) for share in shares])
+        for dim in {exchange.dim for exchange in shape.exchanges.values()}
+    }
+    return {name: by_dim[exchange.dim] for name, exchange in shape.exchanges.items()}

@@ -1,0 +1,252 @@
+"""The trace: what each rank did when, and what it may have waited for. Every source with events becomes one.
+
+A trace holds measured times and no costs. Its tables are NumPy arrays with named columns, so there is no Python
+object per event. docs/simulation.md works through an example. Three words matter here:
+
+- A *track* is a host thread or a device stream of one rank. Its events never overlap.
+- A row of the events table stands for the same event on `width` adjacent tracks. One event on one track is a *cell*.
+  Cells are numbered row after row.
+- A *cycle* is one pass through the events table. If all steps are alike, a cycle is one step, and the steps share
+  the table. If steps differ, or a message crosses from one into the next, a cycle holds several steps.
+"""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Final, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haloperf.results import run, samples, statistics
+
+Table: TypeAlias = NDArray[Any]
+Indices: TypeAlias = NDArray[np.integer]
+Mask: TypeAlias = NDArray[np.bool_]
+
+UNKNOWN: Final = -1  # In a column of cells.
+
+
+class Kind(enum.IntEnum):
+    """What an event does. The kind also decides which cause its time is billed to."""
+
+    PROGRAM = enum.auto()  # A kernel on a stream, or native code on a host thread.
+    REDUCTION = enum.auto()  # A kernel that computes the value for a read-back.
+
+    LAUNCH = enum.auto()  # The host's call that starts a program.
+    REDUCTION_CALL = enum.auto()
+    HOST = enum.auto()  # Any other time in the interpreter.
+    SYNC = enum.auto()  # The host waits for a stream.
+    EXCHANGE_SYNC = enum.auto()  # The same, before an exchange.
+    COLLECTIVE_SYNC = enum.auto()  # The same, before a collective.
+    READBACK = enum.auto()  # The same, to read a value.
+
+    PACK_CALL = enum.auto()
+    PACK = enum.auto()
+    PACK_SYNC = enum.auto()  # The host waits for the pack.
+    POST = enum.auto()  # A call that starts sends, receives or a collective, and does not block.
+    WAIT = enum.auto()  # A call that completes sends or receives. A blocking send or receive also starts them.
+    UNPACK_CALL = enum.auto()
+    UNPACK = enum.auto()
+    COLLECTIVE = enum.auto()  # A call that completes a collective. A blocking one also starts it.
+
+    # No trace has the remaining kinds. They are the rows that a schedule adds around an event.
+    STALL = enum.auto()  # The part of a communication event in which a rank had no core.
+    LATENCY = enum.auto()  # The time of an empty message, from the last party's arrival on.
+    FLIGHT = enum.auto()  # The time of the bytes, as far as it passes while the host does something else.
+    THROTTLE = enum.auto()  # A lower bound on each message's time.
+    MARK = enum.auto()  # Saves or passes on a time, and costs nothing.
+
+
+COMPUTE: Final = (Kind.PROGRAM, Kind.REDUCTION)
+SYNCS: Final = (Kind.SYNC, Kind.EXCHANGE_SYNC, Kind.COLLECTIVE_SYNC, Kind.READBACK)
+PYTHON: Final = (Kind.LAUNCH, Kind.REDUCTION_CALL, Kind.HOST, *SYNCS, Kind.STALL)
+PACKING: Final = (Kind.PACK_CALL, Kind.PACK, Kind.PACK_SYNC, Kind.UNPACK_CALL, Kind.UNPACK)
+WAITS: Final = (Kind.WAIT, Kind.COLLECTIVE)
+MESSAGING: Final = (Kind.POST, *WAITS, Kind.LATENCY, Kind.FLIGHT, Kind.THROTTLE)
+COMMUNICATION: Final = (*PACKING, *MESSAGING)
+
+
+class Operation(enum.IntEnum):
+    """Whose data a collective's members need, and so whom they must wait for."""
+
+    ALL_TO_ALL = enum.auto()  # As in an allreduce or a barrier.
+    ROOT_TO_ALL = enum.auto()  # As in a broadcast or a scatter.
+    ALL_TO_ROOT = enum.auto()  # As in a reduce or a gather.
+
+
+# The first tracks are the main threads of all ranks, in order. A step ends when its main thread's events do.
+TRACK: Final = np.dtype([("rank", "i4"), ("node", "i4"), ("is_stream", "?")])
+EVENT: Final = np.dtype(
+    [
+        ("track", "i4"),  # The first of them. Tracks that share one row share all their rows.
+        ("width", "i4"),
+        ("kind", "u1"),
+        ("name", "i4"),  # An index into `Layout.names`.
+        ("step", "i4"),  # Within the cycle.
+        ("origin", "i4"),  # The source's own number for the event.
+        ("is_divisible", "?"),  # Overlap could split this program into an interior and a rim.
+        ("is_opaque", "?"),  # This is a library's whole call, so the bare link says nothing about its bytes.
+    ]
+)
+# Each cell of the event `target` waits for the end of the matching cell of `source`, on the same rank. A launched
+# kernel may in truth start before its launch has returned. Any other target is a sync, or a stream's wait for another.
+DEPENDENCY: Final = np.dtype([("source", "i4"), ("target", "i4"), ("is_launch", "?")])
+# Four cells. The two that complete a message are of the kind WAIT. `send_completed` may be UNKNOWN.
+MESSAGE: Final = np.dtype(
+    [
+        ("send_posted", "i8"),
+        ("send_completed", "i8"),
+        ("receive_posted", "i8"),
+        ("receive_completed", "i8"),
+        ("size_bytes", "f8"),
+    ]
+)
+# `root` is the cell with which the root enters, or UNKNOWN.
+COLLECTIVE: Final = np.dtype([("operation", "u1"), ("root", "i8")])
+# One rank's part in a collective, as two cells. Any set of ranks can be the members, so any communicator can.
+MEMBER: Final = np.dtype([("collective", "i8"), ("entering", "i8"), ("completing", "i8")])
+# One rank's step. `core_wait_s` is the time without a core, and `gc_s` that in Python's garbage collector.
+# `skipped_s` is the time that it took to pass the syncs, packs and unpacks that a halo mode leaves out.
+STEP: Final = np.dtype([(name, "f8") for name in ("start_s", "end_s", "core_wait_s", "gc_s", "skipped_s")])
+
+
+class Known(NamedTuple):
+    """What the source of a trace could see. The analysis reports as unknown whatever needs more."""
+
+    has_phases: bool = False  # Pack, post, wait and unpack were timed apart, so latency and bytes can be told apart.
+    has_readbacks: bool = False  # A read-back can be told from another sync.
+    sees_flights: bool = True  # The times show when messages arrive.
+    drains_before_exchanges: bool = False  # The sync before an exchange is for the whole device.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Layout:
+    """All of a trace but its times. Each track's events stand in the order in which they happen.
+
+    `links` has the time of a bare message. `rim_shares` says for each exchange how much of a divisible program
+    depends on it, by rank, and is None if programs cannot be split.
+    """
+
+    tracks: Table
+    events: Table
+    dependencies: Table
+    messages: Table
+    collectives: Table
+    members: Table
+    names: tuple[str, ...]
+    communication_names: tuple[str, ...]
+    known: Known
+    links: Mapping[run.Reach, run.Link] = dataclasses.field(default_factory=dict)
+    rim_shares: Mapping[str, samples.Times] | None = None
+
+    def __post_init__(self) -> None:
+        bands = np.unique(self.events[["track", "width"]])
+        if (bands["track"][1:] < (bands["track"] + bands["width"])[:-1]).any():
+            raise ValueError("tracks that share one row of events must share all their rows")
+
+    @functools.cached_property
+    def ranks(self) -> int:
+        """Count the ranks."""
+        return int(self.tracks["rank"].max()) + 1
+
+    @functools.cached_property
+    def steps_per_cycle(self) -> int:
+        """Count the steps in one pass through the events."""
+        return int(self.events["step"].max()) + 1
+
+    @property
+    def has_streams(self) -> bool:
+        """Tell whether a device works beside the host."""
+        return bool(self.tracks["is_stream"].any())
+
+    @property
+    def in_lockstep(self) -> bool:
+        """Tell whether all ranks run the same events, on one thread and at most one stream each."""
+        is_wide = (self.events["width"] == self.ranks).all()
+        return bool(is_wide and len(self.tracks) == self.ranks + self.tracks["is_stream"][: 2 * self.ranks].sum())
+
+    @functools.cached_property
+    def cell_count(self) -> int:
+        """Count the cells of one cycle."""
+        return int(self.events["width"].sum())
+
+    @functools.cached_property
+    def first_cells(self) -> Indices:
+        """Return the first cell of each event."""
+        return starts_of(self.events["width"])
+
+    @functools.cached_property
+    def cell_events(self) -> Indices:
+        """Return the event of each cell."""
+        return np.repeat(np.arange(len(self.events), dtype=np.int32), self.events["width"])
+
+    @functools.cached_property
+    def cell_tracks(self) -> Indices:
+        """Return the track of each cell."""
+        return spans(self.events["track"], self.events["width"]).astype(np.int32)
+
+    def events_of_kind(self, *kinds: Kind) -> Indices:
+        """Return the numbers of the events that have one of the kinds."""
+        return np.flatnonzero(np.isin(self.events["kind"], kinds))
+
+    def cells_of(self, events: Indices) -> Indices:
+        """Return the cells of some events, one event after the other."""
+        return spans(self.first_cells[events], self.events["width"][events])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trace:
+    """The times of some whole blocks. The ranks begin a block together, and share a clock within it.
+
+    `start_s`, `end_s` and `stalled_s` have the axes (cycle, cell), and `steps` has (step, rank). `stalled_s` is the
+    most that a communication event can have lost because a rank had no core. It is None if there was no such loss.
+    """
+
+    layout: Layout
+    cycles_per_block: int
+    start_s: samples.Times
+    end_s: samples.Times
+    steps: Table
+    stalled_s: samples.Times | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """A measurement as a series of traces, which are read one at a time to bound the memory.
+
+    `step_s` is the slowest rank's time for each step. If `steps_vary` in their work, a slow one is no outlier.
+    """
+
+    step_s: samples.Times
+    steps_vary: bool
+    traces: Callable[[], Iterator[Trace]]
+
+    @functools.cached_property
+    def kept(self) -> Mask:
+        """Mark the steps that are not outliers. Every figure leaves out the same steps, so that parts add up."""
+        return statistics.typical(self.step_s, vary=self.steps_vary)
+
+
+def table(dtype: np.dtype[Any], length: int, **columns: object) -> Table:
+    """Make a table from some of its columns. The others are zero."""
+    rows = np.zeros(length, dtype)
+    for name, values in columns.items():
+        rows[name] = values
+    return rows
+
+
+def summed(places: Indices, values: samples.Times, length: int) -> samples.Times:
+    """Return for each of `length` places the sum of the values that belong to it."""
+    return np.bincount(places, values, length).astype(float)
+
+
+def starts_of(widths: Indices) -> Indices:
+    """Return where each of some runs begins, if they are laid end to end."""
+    return np.asarray(np.cumsum(widths) - widths)
+
+
+def spans(firsts: Indices, widths: Indices) -> Indices:
+    """Join the ranges that begin at `firsts` and are `widths` long."""
+    return np.asarray(np.repeat(firsts - starts_of(widths), widths) + np.arange(widths.sum()))

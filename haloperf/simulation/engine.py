@@ -1,0 +1,85 @@
+"""The one loop that turns costs into times. Every cause, remedy and prediction is a run of it.
+
+There is a clock in each *slot*. The first slots are the trace's tracks, and the others are spares that carry a time
+from one row to another. Each row applies one rule to `width` adjacent slots:
+
+    time[slot] = max(time[slot], time[source] + delay for each source of that slot) + cost
+"""
+
+from typing import Final
+
+import numpy as np
+
+from haloperf import jit
+from haloperf.results import samples, trace
+
+ROW: Final = np.dtype(
+    [
+        ("slot", "i4"),
+        ("width", "i4"),
+        ("first_source", "i8"),
+        ("source_count", "i8"),
+        ("first_cost", "i8"),  # A column of the measured costs, or beyond those a column of the revised ones.
+        ("factor", "f8"),  # The cost is the column's value times `factor`, plus `added_s`.
+        ("added_s", "f8"),
+        ("event", "i4"),  # The engine reads neither this nor the kind.
+        ("kind", "u1"),
+    ],
+    align=True,
+)
+# `width` slots from `slot` on are the sources of as many of the row's slots, from its `offset` on.
+SOURCE: Final = np.dtype([("slot", "i4"), ("offset", "i4"), ("width", "i4"), ("delay_column", "i4")])
+
+
+def _simulate(
+    rows: trace.Table,
+    sources: trace.Table,
+    measured_s: samples.Times,
+    revised_s: samples.Times,
+    delays_s: samples.Times,
+    cycles_per_block: int,
+    track_count: int,
+    time_s: samples.Times,
+    last_slots_s: samples.Times,
+    waits_s: samples.Times,
+) -> None:
+    """Run the rows in order, once for each cycle. The first axis of each array of costs is the cycle.
+
+    `time_s` is room for the clocks, and `last_slots_s` receives the last of them after each cycle. Unless it is empty,
+    `waits_s` receives how long each row's tracks waited for their sources in all.
+    """
+    for cycle in range(len(measured_s)):
+        if cycle % cycles_per_block == 0:
+            time_s[:track_count] = 0
+        time_s[track_count:] = -np.inf
+        for number in range(len(rows)):
+            row = rows[number]
+            targets_s = time_s[row["slot"] : row["slot"] + row["width"]]
+            records_waits = waits_s.size > 0 and row["slot"] < track_count
+            before_s = targets_s.sum() if records_waits else 0.0
+
+            for index in range(row["first_source"], row["first_source"] + row["source_count"]):
+                source = sources[index]
+                delay_s = delays_s[cycle, source["delay_column"]]
+                if source["width"] == 1:  # Most sources are single messages, for which a loop is twice as slow.
+                    arrival_s = time_s[source["slot"]] + delay_s
+                    targets_s[source["offset"]] = max(targets_s[source["offset"]], arrival_s)
+                else:
+                    arrivals_s, waiting_s = time_s[source["slot"] :], targets_s[source["offset"] :]
+                    for k in range(source["width"]):
+                        waiting_s[k] = max(waiting_s[k], arrivals_s[k] + delay_s)
+            if records_waits:
+                waits_s[cycle, number] = targets_s.sum() - before_s
+
+            if row["factor"] or row["added_s"]:
+                revised_column = row["first_cost"] - measured_s.shape[1]
+                costs_s = (
+                    measured_s[cycle, row["first_cost"] :] if revised_column < 0 else revised_s[cycle, revised_column:]
+                )
+                factor, added_s = row["factor"], row["added_s"]
+                for k in range(row["width"]):
+                    targets_s[k] += costs_s[k] * factor + added_s
+        last_slots_s[cycle] = time_s[-last_slots_s.shape[1] :]
+
+
+simulate = jit.on_first_use(_simulate)

@@ -1,0 +1,95 @@
+"""Who can hold up whom in a trace, and until when each cell was held up.
+
+Messages and collectives both become *arrivals*: a target cell cannot end before a source has begun. A source is a
+cell, or the *hub* of a collective, which begins when its last member enters. Hubs are numbered on from the cells.
+With a hub, N members need 2 N arrivals and not N squared.
+"""
+
+import functools
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from haloperf.results import samples, trace
+from haloperf.results.trace import Operation
+
+# An optional arrival is one that MPI may or may not wait for, such as the receiver's for a send. It counts only in
+# the cycles in which its target was blocked at that moment.
+ARRIVAL: Final = np.dtype([("source", "i8"), ("target", "i8"), ("size_bytes", "f8"), ("is_optional", "?")], align=True)
+
+
+class Waits(NamedTuple):
+    """When the cells of a trace stopped waiting. The first axis of each array is the cycle.
+
+    `begun_s` is a cell's start, or the end of the device's work that it then waited for. `last_arrival_s` is when the
+    last rank that it waited for arrived, or minus infinity. `held` has a column for each optional arrival.
+    """
+
+    begun_s: samples.Times
+    last_arrival_s: samples.Times
+    held: trace.Mask
+
+
+def measure(measured: trace.Trace) -> Waits:
+    """Find when each cell stopped waiting for its own device, and for other ranks."""
+    layout = measured.layout
+    cycles, cells = measured.start_s.shape
+    begun_s = np.full((cycles, cells + len(layout.collectives)), -np.inf)
+    begun_s[:, :cells] = measured.start_s
+
+    syncs = layout.dependencies[~layout.dependencies["is_launch"]]
+    works, syncing = layout.cells_of(syncs["source"]), layout.cells_of(syncs["target"])
+    _raise_to(begun_s, syncing, np.minimum(measured.end_s[:, works], measured.end_s[:, syncing]))
+    _raise_to(begun_s, cells + layout.members["collective"], begun_s[:, layout.members["entering"]])
+
+    table = arrivals(layout)
+    arrived_s = begun_s[:, table["source"]]
+    optional = np.flatnonzero(table["is_optional"])
+    optional_s, targets = arrived_s[:, optional], table["target"][optional]
+    held = (begun_s[:, targets] < optional_s) & (optional_s <= measured.end_s[:, targets])
+    arrived_s[:, optional] = np.where(held, optional_s, -np.inf)
+
+    last_arrival_s = np.full((cycles, cells), -np.inf)
+    _raise_to(last_arrival_s, table["target"], arrived_s)
+    return Waits(begun_s[:, :cells], last_arrival_s, held)
+
+
+def _raise_to(times_s: samples.Times, columns: trace.Indices, later_s: samples.Times) -> None:
+    """Raise some columns to the given times, in place. A column may be named several times."""
+    flat = np.arange(len(times_s))[:, None] * times_s.shape[1] + columns
+    np.maximum.at(times_s.reshape(-1), flat.ravel(), later_s.ravel())
+
+
+@functools.lru_cache(maxsize=1)  # All chunks of a measurement share their layout.
+def arrivals(layout: trace.Layout) -> trace.Table:
+    """List all arrivals of a layout."""
+    return np.concatenate([*_of_messages(layout.messages), *_of_collectives(layout)])
+
+
+def _of_messages(messages: trace.Table) -> list[trace.Table]:
+    """A receive always waits for its sender. A send may wait for its receiver."""
+    completed = messages[messages["send_completed"] != trace.UNKNOWN]
+    return [
+        _table(messages["send_posted"], messages["receive_completed"], size_bytes=messages["size_bytes"]),
+        _table(completed["receive_posted"], completed["send_completed"], is_optional=True),
+    ]
+
+
+def _of_collectives(layout: trace.Layout) -> list[trace.Table]:
+    """A member always waits for those whose data it needs. It may wait for the others, who pass data on."""
+    members = layout.members
+    operations = layout.collectives["operation"][members["collective"]]
+    roots = layout.collectives["root"][members["collective"]]
+    is_root = members["entering"] == roots
+    needs_all = (operations == Operation.ALL_TO_ALL) | ((operations == Operation.ALL_TO_ROOT) & is_root)
+    has_root = (operations != Operation.ALL_TO_ALL) & ~is_root
+    return [
+        _table(layout.cell_count + members["collective"], members["completing"], is_optional=~needs_all),
+        _table(
+            roots[has_root], members["completing"][has_root], is_optional=operations[has_root] == Operation.ALL_TO_ROOT
+        ),
+    ]
+
+
+def _table(sources: trace.Indices, targets: trace.Indices, **columns: object) -> trace.Table:
+    return trace.table(ARRIVAL, len(sources), source=sources, target=targets, **columns)
