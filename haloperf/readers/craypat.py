@@ -1,136 +1,203 @@
 """CrayPat's profile by function, sampled or traced, and its accelerator tables."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 from haloperf.readers import scanning, table_builder
+from haloperf.readers.table_builder import TableBuilder
 from haloperf.results import timer_report
 
 _TITLE = re.compile(r" *Table \d+:(.*)")
 _RANKS = re.compile(r"Number of PEs \(MPI ranks\): +(\d[\d,]{0,10})$")
 _INTERVAL = re.compile(r"Sampling interval(?: was|:) +(\d[\d,]{0,12}) microsec")
+_HEADING_WITHOUT_TITLE = re.compile(r" *(Time|Samp)% *\|")
+_RULE = re.compile(r"\|*(-{5,}|={5,})")
+_NUMBER_BEFORE_BAR = re.compile(r"\d[%\s]*\|")
+# A row starts with a bar for each level of its depth, or with the depth as a number.
 _LEVEL = re.compile(r" *(?:(\d{1,2})\|+|(\|*))")
 _COLUMNS = {
     "Time%": "percent", "Samp%": "percent", "Samp": "samples_avg", "Imb. Samp": "imb_samples", "Imb. Time": "imb_s",
     "Imb. Samp%": "imb_percent", "Imb. Time%": "imb_percent", "Host Time": "host_s", "Acc Time": "device_s",
 }  # fmt: skip
-_CLEARLY_BUSIER = 1.05
+_CLEARLY_BUSIER = 1.05  # A rank is named if its share of the time is more than this many times the mean.
+
+
+class _Entry(NamedTuple):
+    """A row as it is printed. Its times can be worked out only once the whole profile is read."""
+
+    depth: int
+    name: str
+    values: dict[str, float | None]
 
 
 @dataclasses.dataclass
 class _Table:
     title: str
-    draft: table_builder.Draft
+    builder: TableBuilder
     headings: list[str] = dataclasses.field(default_factory=list)
-    cells: list[tuple[int, str, dict[str, float | None]]] = dataclasses.field(default_factory=list)
+    entries: list[_Entry] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass
 class _Profile:
+    """The tables of one program's run. `interval_s` is the time between samples."""
+
     tables: list[_Table] = dataclasses.field(default_factory=list)
     ranks: int | None = None
     interval_s: float | None = None
 
 
 def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
-    profiles, table = [_Profile()], None
+    profiles = [_Profile()]
+    table = None
     for line in lines:
+        profile = profiles[-1]
         if "CrayPat/X:" in line.text:
             profiles.append(_Profile())
-        elif counted := _RANKS.search(line.text):
-            profiles[-1].ranks = int(counted[1].replace(",", ""))
+        elif rank_count := _RANKS.search(line.text):
+            profile.ranks = int(rank_count[1].replace(",", ""))
         elif interval := _INTERVAL.search(line.text):
-            profiles[-1].interval_s = int(interval[1].replace(",", "")) / 1e6
+            profile.interval_s = int(interval[1].replace(",", "")) / 1e6
         elif title := _TITLE.match(line.text):
-            profiles[-1].tables.append(table := _Table(title[1].strip(), table_builder.Draft(line.number)))
-        elif not table and re.match(r" *(Time|Samp)% *\|", line.text) and not profiles[-1].tables:
-            profiles[-1].tables.append(table := _Table("Profile by Function", table_builder.Draft(line.number)))
+            table = _Table(title[1].strip(), TableBuilder(line.number))
+            profile.tables.append(table)
+        elif not table and _HEADING_WITHOUT_TITLE.match(line.text):
+            table = _Table("Profile by Function", TableBuilder(line.number))
+            profile.tables.append(table)
             _take(table, line)
-        elif table and not table.draft.complete:
+        elif table and not table.builder.complete:
             _take(table, line)
-    return [one for profile in profiles for one in _reports(profile, source)]
+    return [report for profile in profiles for report in _reports(profile, source)]
 
 
 def _take(table: _Table, line: scanning.Line) -> None:
+    """Read a line of a table: a rule, plain text, a line of the headings, or a row."""
     text = line.text.strip()
-    if re.fullmatch(r"\|*(-{5,}|={5,})", text):
-        if table.cells and re.match(r"\|=", text):
-            table.draft.close()
+    if _RULE.fullmatch(text):
+        if table.entries and text.startswith("|="):
+            table.builder.close()
     elif "|" not in text:
-        table.title = table.title or text
+        table.title = table.title or text  # The title may stand on the line after the table's number.
         if table.headings:
-            table.draft.skip(line, like_a_row="%" in text)
-    elif not table.cells and not re.search(r"\d[%\s]*\|", text):
-        # A heading is read down its column.
-        words = [cell.strip() for cell in text.split("|")]
-        table.headings = [f"{a} {b}".strip() for a, b in zip(table.headings or [""] * len(words), words, strict=False)]
-    elif table.headings and (level := _LEVEL.match(text)):
-        *cells, name = (cell.strip() for cell in text[level.end() :].split("|", len(table.headings) - 1))
-        numbers = [table_builder.number(cell.replace(",", "").removesuffix("%")) for cell in cells]
-        pairs = zip(cells, numbers, strict=True)
-        if name and len(cells) == len(table.headings) - 1 and all(n is not None or c in ("--", "") for c, n in pairs):
-            values = {_COLUMNS.get(title, title): n for title, n in zip(table.headings, numbers, strict=False)}
-            table.cells.append((int(level[1] or len(level[2])), name, values))
-            table.draft.add(timer_report.Row(name=name))
-        else:
-            table.draft.skip(line, like_a_row=True)
+            table.builder.skip(line, like_a_row="%" in text)
+    elif not table.entries and not _NUMBER_BEFORE_BAR.search(text):
+        table.headings = _headings_with(table.headings, text)
+    elif table.headings and (entry := _entry(text, table.headings)):
+        table.entries.append(entry)
+        table.builder.add(timer_report.Row(name=entry.name))
+    elif table.headings:
+        table.builder.skip(line, like_a_row=True)
+
+
+def _headings_with(headings: Sequence[str], text: str) -> list[str]:
+    """Add a further line to the headings, each of which is read down its column."""
+    words = [cell.strip() for cell in text.split("|")]
+    if not headings:
+        return words
+    return [f"{above} {word}".strip() for above, word in zip(headings, words, strict=False)]
+
+
+def _entry(text: str, headings: Sequence[str]) -> _Entry | None:
+    """Read a row, which has numbers in all columns but the last. Return None if it is anything else."""
+    level = _LEVEL.match(text)
+    if not level:
+        return None
+    *cells, name = (cell.strip() for cell in text[level.end() :].split("|", len(headings) - 1))
+    if not name or len(cells) != len(headings) - 1:
+        return None
+    values = {}
+    for heading, cell in zip(headings, cells, strict=False):
+        value = table_builder.parse_number(cell.replace(",", "").removesuffix("%"))
+        if value is None and cell not in ("--", ""):
+            return None
+        values[_COLUMNS.get(heading, heading)] = value
+    depth = int(level[1]) if level[1] else len(level[2])
+    return _Entry(depth, name, values)
 
 
 def _reports(profile: _Profile, source: str) -> Iterator[timer_report.Report]:
-    for table in (table for table in profile.tables if table.cells):
-        columns = table.cells[0][2]
-        if "Profile by Function" in table.title and {"Time", "samples_avg"} & columns.keys():
-            unit = "" if "Time" in columns else " Seconds are samples times the interval, if the report states it."
-            meaning = f"Self time, as the mean over ranks. A group is the sum of its functions, some hidden.{unit}"
-        elif {"host_s", "device_s"} & columns.keys():
-            meaning = "An accelerator table: the host's time, as the mean over ranks. It lies within the profile's."
-        else:
-            continue
-        yield timer_report.Report(
-            source=source,
-            format="CrayPat",
-            line=table.draft.line,
-            meaning=meaning,
-            ranks=profile.ranks,
-            busiest_rank=_busiest(profile),
-            warnings=table.draft.warnings(),
-            timers=tuple(table_builder.with_parents(_rows(table, profile.interval_s))),
-        )
+    for table in profile.tables:
+        if table.entries and (meaning := _meaning(table)):
+            yield timer_report.Report(
+                source=source,
+                format="CrayPat",
+                line=table.builder.line,
+                meaning=meaning,
+                ranks=profile.ranks,
+                busiest_rank=_busiest_rank(profile),
+                warnings=table.builder.warnings(),
+                timers=tuple(table_builder.with_parents(_rows(table, profile.interval_s))),
+            )
+
+
+def _meaning(table: _Table) -> str | None:
+    """Say what a table's times are, or return None for a kind of table that is not read."""
+    columns = table.entries[0].values
+    if "Profile by Function" in table.title:
+        meaning = "Self time, as the mean over ranks. A group is the sum of its functions, some hidden."
+        if "Time" in columns:
+            return meaning
+        if "samples_avg" in columns:
+            return f"{meaning} Seconds are samples times the interval, if the report states it."
+    if "host_s" in columns or "device_s" in columns:
+        return "An accelerator table: the host's time, as the mean over ranks. It lies within the profile's."
+    return None
 
 
 def _rows(table: _Table, interval_s: float | None) -> Iterator[timer_report.Row]:
-    grouped, group = "Group" in table.headings[-1], ""
-    for depth, name, given in table.cells:
-        values = dict(given)
-        group = name if depth == 1 else group
-        mean_s, excess_s = values.pop("Time", values.get("host_s")), values.get("imb_s")
-        if interval_s and "samples_avg" in values:
-            mean_s, excess_s = ((n := values.get(key)) and n * interval_s for key in ("samples_avg", "imb_samples"))
-        known = mean_s is not None and excess_s is not None
-        waits = group == "MPI_SYNC"  # Its imbalance is the mean less the minimum.
-        kind = ("total", "group", "function", "detail")[min(3, depth + (depth > 0 and not grouped))]
-        yield timer_report.Row(
-            name=name,
-            depth=depth,
-            kind="accelerator" if "host_s" in values or "device_s" in values else kind,
-            calls=table_builder.count(values.pop("Calls", values.get("Events"))),
-            total_min_s=max(0, (mean_s or 0) - (excess_s or 0)) if known and waits else None,
-            total_avg_s=mean_s,
-            total_max_s=(mean_s or 0) + (excess_s or 0) if known and not waits else None,
-            self_avg_s=mean_s if kind == "function" else None,
-            values=values,
-        )
+    # The kinds of row by their depth. Deeper rows are details.
+    kinds = ("total", "group", "function") if "Group" in table.headings[-1] else ("total", "function")
+    group = ""
+    for entry in table.entries:
+        if entry.depth == 1:
+            group = entry.name
+        kind = kinds[entry.depth] if entry.depth < len(kinds) else "detail"
+        yield _row(entry, kind, group, interval_s)
 
 
-def _busiest(profile: _Profile) -> int | None:
-    """The table of load balance lists the rank with the most USER time first."""
-    for table in (table for table in profile.tables if "Load Balance" in table.title):
-        for (_, group, mean), (_, name, most) in zip(table.cells, table.cells[1:], strict=False):
-            if group == "USER" and (rank := re.fullmatch(r"pe\.(\d{1,8})", name)):
-                clear = (most.get("percent") or 0) > _CLEARLY_BUSIER * (mean.get("percent") or 0)
-                return int(rank[1]) if clear else None
+def _row(entry: _Entry, kind: str, group: str, interval_s: float | None) -> timer_report.Row:
+    values = dict(entry.values)
+    calls = values.pop("Calls", values.get("Events"))
+    mean_s = values.pop("Time", values.get("host_s"))
+    imbalance_s = values.get("imb_s")
+    if interval_s and "samples_avg" in values:
+        mean_s = _sampled_s(values["samples_avg"], interval_s)
+        imbalance_s = _sampled_s(values.get("imb_samples"), interval_s)
+    least_s = most_s = None
+    if mean_s is not None and imbalance_s is not None:
+        if group == "MPI_SYNC":  # Its imbalance is the mean less the minimum.
+            least_s = max(0, mean_s - imbalance_s)
+        else:
+            most_s = mean_s + imbalance_s
+    return timer_report.Row(
+        name=entry.name,
+        depth=entry.depth,
+        kind="accelerator" if "host_s" in values or "device_s" in values else kind,
+        calls=table_builder.as_count(calls),
+        total_min_s=least_s,
+        total_avg_s=mean_s,
+        total_max_s=most_s,
+        self_avg_s=mean_s if kind == "function" else None,
+        values=values,
+    )
+
+
+def _sampled_s(samples: float | None, interval_s: float) -> float | None:
+    return None if samples is None else samples * interval_s
+
+
+def _busiest_rank(profile: _Profile) -> int | None:
+    """Return the rank with the most USER time, which the table of load balance lists first, if it stands out."""
+    for table in profile.tables:
+        if "Load Balance" not in table.title:
+            continue
+        for group, first in itertools.pairwise(table.entries):
+            if group.name == "USER" and (rank := re.fullmatch(r"pe\.(\d{1,8})", first.name)):
+                stands_out = (first.values.get("percent") or 0) > _CLEARLY_BUSIER * (group.values.get("percent") or 0)
+                return int(rank[1]) if stands_out else None
     return None
 
 

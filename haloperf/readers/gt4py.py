@@ -8,6 +8,7 @@ from typing import Any, Final
 import msgspec
 
 from haloperf.readers import scanning, table_builder
+from haloperf.readers.table_builder import TableBuilder
 from haloperf.results import run, timer_report
 
 _HEADER = re.compile(r"\bprogram((?:\s+\w+\s+\+/-)+)")
@@ -19,22 +20,21 @@ _Samples = dict[str, list[run.Seconds]]
 
 
 def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> timer_report.Report | None:
-    """Return None if the document is something else."""
+    """Read the JSON form, or return None if the document is something else. A cut file is not `complete`."""
     if not any(map(_KEY.fullmatch, document)):
         return None
-    draft = table_builder.Draft(None, complete=complete)
+    builder = TableBuilder(None, complete=complete)
+    last_key = list(document)[-1]
     for key, entry in document.items():
         try:
             metrics = msgspec.convert(entry.get("metrics", entry), _Samples)
         except (msgspec.ValidationError, AttributeError) as error:
-            draft.doubts.append(f"Left out {key}, which does not hold lists of seconds: {error}.")
-        else:
-            # The last sample of a cut file may be cut too.
-            cut = not complete and key == next(reversed(list(document)))
-            draft.rows.append(
-                _row_of_samples(key, {name: times[: -1 if cut else None] for name, times in metrics.items()})
-            )
-    return _report(draft, source) if draft.rows else None
+            builder.problems.append(f"Left out {key}, which does not hold lists of seconds: {error}.")
+            continue
+        if not complete and key == last_key:  # The last sample of a cut file may be cut too.
+            metrics = {name: times[:-1] for name, times in metrics.items()}
+        builder.rows.append(_row_of_samples(key, metrics))
+    return _report(builder, source) if builder.rows else None
 
 
 def _row_of_samples(key: str, metrics: _Samples) -> timer_report.Row:
@@ -42,10 +42,10 @@ def _row_of_samples(key: str, metrics: _Samples) -> timer_report.Row:
     for name, times in metrics.items():
         if times:
             values[f"{name}_mean_s"] = statistics.fmean(times)
-            values[f"{name}_std_s"] = statistics.stdev(times) if times[1:] else None
-            values[f"{name}_steady_s"] = statistics.fmean(times[1:]) if times[1:] else None
-    kind = _shown(values)
-    times = metrics.get(kind or "") or []
+            values[f"{name}_std_s"] = statistics.stdev(times) if len(times) > 1 else None
+            values[f"{name}_steady_s"] = statistics.fmean(times[1:]) if len(times) > 1 else None
+    kind = _main_metric(values)
+    times = metrics[kind] if kind else []
     total_s = sum(times) if times else None
     return timer_report.Row(
         name=key,
@@ -59,36 +59,48 @@ def _row_of_samples(key: str, metrics: _Samples) -> timer_report.Row:
     )
 
 
-def _shown(values: Mapping[str, float | None]) -> str | None:
-    return next((name for name in ("total", "compute") if values.get(f"{name}_mean_s") is not None), None)
+def _main_metric(values: Mapping[str, float | None]) -> str | None:
+    """Return the metric that a row's times are of."""
+    for metric in ("total", "compute"):
+        if values.get(f"{metric}_mean_s") is not None:
+            return metric
+    return None
 
 
 def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
-    tables: list[table_builder.Draft] = []
+    builders: list[TableBuilder] = []
     columns: list[str] = []
     for line in lines:
         if header := _HEADER.search(line.text):
-            columns = [f"{name}_{what}_s" for name in header[1].split()[::2] for what in ("mean", "std")]
-            tables.append(table_builder.Draft(line.number))
-        elif tables:
-            key, *cells = line.text.rsplit(maxsplit=len(columns))
-            if len(cells) == len(columns) and all(map(_CELL.fullmatch, cells)):
-                values = dict(zip(columns, map(table_builder.number, cells), strict=True))
-                kind = _shown(values)
-                tables[-1].add(
-                    timer_report.Row(name=key.strip(), kind=kind, t_avg_s=values.get(f"{kind}_mean_s"), values=values)
-                )
-            else:
-                tables[-1].skip(line, like_a_row=_KEY.match(line.text.lstrip()))
-    for draft in tables:
-        draft.complete = True  # The table has no mark at its end.
-    return [_report(draft, source) for draft in tables if draft.rows]
+            metrics = header[1].split()[::2]  # Each is followed by +/-.
+            columns = [f"{metric}_{statistic}_s" for metric in metrics for statistic in ("mean", "std")]
+            builders.append(TableBuilder(line.number))
+        elif builders and (row := _row_of_text(line.text, columns)):
+            builders[-1].add(row)
+        elif builders:
+            builders[-1].skip(line, like_a_row=bool(_KEY.match(line.text.lstrip())))
+    for builder in builders:
+        builder.complete = True  # The table has no mark at its end.
+    return [_report(builder, source) for builder in builders if builder.rows]
 
 
-def _report(draft: table_builder.Draft, source: str) -> timer_report.Report:
-    rows, warnings = tuple(draft.rows), draft.warnings()
+def _row_of_text(text: str, columns: Sequence[str]) -> timer_report.Row | None:
+    key, *cells = text.rsplit(maxsplit=len(columns))
+    if len(cells) != len(columns) or not all(map(_CELL.fullmatch, cells)):
+        return None
+    values = dict(zip(columns, map(table_builder.parse_number, cells), strict=True))
+    kind = _main_metric(values)
+    return timer_report.Row(name=key.strip(), kind=kind, t_avg_s=values.get(f"{kind}_mean_s"), values=values)
+
+
+def _report(builder: TableBuilder, source: str) -> timer_report.Report:
     return timer_report.Report(
-        source=source, format="GT4Py", line=draft.line, meaning=_MEANING, warnings=warnings, timers=rows
+        source=source,
+        format="GT4Py",
+        line=builder.line,
+        meaning=_MEANING,
+        warnings=builder.warnings(),
+        timers=tuple(builder.rows),
     )
 
 

@@ -2,70 +2,88 @@
 
 import re
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 
 from haloperf.readers import icon, merging, scanning, table_builder
+from haloperf.readers.table_builder import TableBuilder
 from haloperf.results import timer_report
 
 # A name of 29 characters touches calls of 6 digits.
 _CELLS = re.compile(
-    rf"(\d{{1,6}}|\*{{6}}) +({icon.SPELLED}) +({icon.SPELLED}) +({icon.SPELLED}) +{icon.SPELLED} +(\d{{1,9}}\.\d{{5}})$"
+    rf"(?P<calls>\d{{1,6}}|\*{{6}}) +(?P<t_min>{icon.DURATION}) +{icon.DURATION} +(?P<t_max>{icon.DURATION})"
+    rf" +{icon.DURATION} +(?P<total>\d{{1,9}}\.\d{{5}})$"
 )
-_START = re.compile(r" *(\d\d?) ( *)(\S.*)")
+_BEFORE_CELLS = re.compile(r" *(?P<thread>\d\d?) (?P<indent> *)(?P<name>\S.*)")
 _TITLE = re.compile(r"Timer report(?: of PE +(\d{1,7}))?$")
 _HEADER = re.compile(r"# calls +t_min +t_average")
+_RULE = re.compile(r" *[-_]{20,}")
+
+
+class _Table(NamedTuple):
+    rank: int
+    builder: TableBuilder
 
 
 def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
-    tables: list[tuple[int, table_builder.Draft]] = []
-    titled: list[int] = []
+    tables: list[_Table] = []
+    next_rank = 0  # A title names the rank of the table after it.
     for line in lines:
-        draft = tables[-1][1] if tables else None
-        if (cells := _CELLS.search(line.text)) and (start := _START.match(line.text[: cells.start()])):
-            if not draft:
-                tables.append((titled.pop() if titled else 0, draft := table_builder.Draft(line.number)))
-            draft.add(_row(start, cells, tables[-1][0], draft))
+        builder = tables[-1].builder if tables else None
+        cells = _CELLS.search(line.text)
+        if cells and (start := _BEFORE_CELLS.match(line.text[: cells.start()])):
+            if not tables:  # Pasted rows have no header.
+                tables.append(_Table(next_rank, TableBuilder(line.number)))
+                next_rank = 0
+            _add_row(tables[-1], start, cells)
         elif title := _TITLE.search(line.text):
-            titled = [int(title[1] or 0)]
+            next_rank = int(title[1] or 0)
         elif _HEADER.search(line.text):
-            tables.append((titled.pop() if titled else 0, table_builder.Draft(line.number)))
-        elif draft and draft.rows and re.fullmatch(r" *[-_]{20,}", line.text):
-            draft.close()
-        elif draft and not draft.complete:
-            draft.skip(line, like_a_row=icon.LIKE_A_ROW.search(line.text))
-    return [
-        timer_report.Report(
-            source=source,
-            format="ICON",
-            line=draft.line,
-            meaning="Merged from each rank's table. Calls are summed over ranks, and times include children.",
-            warnings=draft.warnings(),
-            timers=tuple(table_builder.with_parents(_without_lost_tree(draft.rows))),
-        )
-        for _, draft in tables
-        if draft.rows
-    ]
+            tables.append(_Table(next_rank, TableBuilder(line.number)))
+            next_rank = 0
+        elif builder and builder.rows and _RULE.fullmatch(line.text):
+            builder.close()
+        elif builder and not builder.complete:
+            builder.skip(line, like_a_row=bool(icon.LIKE_A_ROW.search(line.text)))
+    return [_report(table.builder, source) for table in tables if table.builder.rows]
 
 
-def _row(start: re.Match[str], cells: re.Match[str], rank: int, draft: table_builder.Draft) -> timer_report.Row:
-    (name, nested), thread = icon.split_name(start[3]), int(start[1])
-    depth, rest = divmod(len(start[2]) + 2, 3)
-    if "*" in cells[1]:
-        draft.doubts.append(f"The calls of {name} overflowed their column.")
+def _add_row(table: _Table, start: re.Match[str], cells: re.Match[str]) -> None:
+    name, nested = icon.split_name(start["name"])
+    thread = int(start["thread"])
+    if "*" in cells["calls"]:
+        table.builder.problems.append(f"The calls of {name} overflowed their column.")
     row = timer_report.Row(
         name=f"{name}@{thread}" if thread else name,
         kind="thread" if thread else None,
-        depth=(None if rest else depth) if nested else 0,
-        calls=table_builder.count(table_builder.number(cells[1])),
-        t_min_s=icon.seconds(cells[2]),
-        t_max_s=icon.seconds(cells[4]),
+        depth=_depth(start["indent"]) if nested else 0,
+        calls=table_builder.as_count(table_builder.parse_number(cells["calls"])),
+        t_min_s=icon.seconds(cells["t_min"]),
+        t_max_s=icon.seconds(cells["t_max"]),
     )
-    return merging.of_one_rank(row, rank, float(cells[5]))
+    table.builder.add(merging.of_one_rank(row, table.rank, float(cells["total"])))
+
+
+def _depth(indent: str) -> int | None:
+    """Return the depth of a nested row, whose marker stands after 1, 4, 7 or more blanks unless they were lost."""
+    depth, remainder = divmod(len(indent) + len("L "), 3)
+    return None if remainder else depth
+
+
+def _report(builder: TableBuilder, source: str) -> timer_report.Report:
+    return timer_report.Report(
+        source=source,
+        format="ICON",
+        line=builder.line,
+        meaning="Merged from each rank's table. Calls are summed over ranks, and times include children.",
+        warnings=builder.warnings(),
+        timers=tuple(table_builder.with_parents(_without_lost_tree(builder.rows))),
+    )
 
 
 def _without_lost_tree(rows: list[timer_report.Row]) -> list[timer_report.Row]:
+    """Forget the depths of all nested rows if one of them is unknown, since the others may be right by chance."""
     lost = any(row.depth is None for row in rows)
     return [msgspec.structs.replace(row, depth=None) if lost and row.depth else row for row in rows]
 

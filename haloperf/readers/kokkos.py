@@ -8,17 +8,25 @@ from typing import Any, Final
 import msgspec
 
 from haloperf.readers import merging, scanning, table_builder
+from haloperf.readers.table_builder import TableBuilder
 from haloperf.results import run, timer_report
 
 _KINDS = ("for", "reduce", "scan", "region")
 _TAGS = {"parfor": "for", "parred": "reduce", "parscan": "scan"}
 _TAG = re.compile(r"\((Par\w+|REGION|Region|Single|SINGLE)\)")
+# After the tag come the total time, the calls and the mean call.
 _CELLS = re.compile(
     rf"{_TAG.pattern}[^\d.]+({table_builder.NUMBER})[^\d.]+(\d{{1,18}})[^\d.]+{table_builder.NUMBER}[^\d.]+[\w.]"
 )
 _WALL = re.compile(rf"Total Execution Time[^:]*: *({table_builder.NUMBER}) sec")
 _SUMMED = "Sums over however many processes the tool was given. Regions include their kernels."
-_WALL_FIELD, _LENGTHS, _VALUES = struct.Struct("<d"), struct.Struct("<II"), struct.Struct("<QddI")
+_JSON_LISTS = ("region-data", "region-perf-info", "kernel-data", "kernel-perf-info")
+# A .dat file holds the wall time, and then a record for each kernel: two lengths, the name and the values.
+_WALL_FIELD = struct.Struct("<d")
+_LENGTHS = struct.Struct("<II")  # Of the record and of the name.
+_VALUES = struct.Struct("<QddI")  # The calls, the time, its squares and the kind.
+_LONGEST_NAME = 2**20
+_LONGEST_TIME_S = 1e9
 _FIXED_BYTES = 32
 
 
@@ -31,82 +39,107 @@ class _Entry(msgspec.Struct, rename="kebab"):
 
 
 def is_dat(start: bytes) -> bool:
-    """There is no magic number, but a record is always 32 bytes longer than its name."""
+    """Tell whether a file starts as a .dat file does.
+
+    There is no magic number, but a record is always 32 bytes longer than its name.
+    """
     if len(start) < _WALL_FIELD.size + _LENGTHS.size:
         return False
-    record, name = _LENGTHS.unpack_from(start, _WALL_FIELD.size)
-    return bool(record == name + _FIXED_BYTES and name < 2**20 and 0 <= _WALL_FIELD.unpack_from(start)[0] < 1e9)
+    [wall_s] = _WALL_FIELD.unpack_from(start)
+    record_bytes, name_bytes = _LENGTHS.unpack_from(start, _WALL_FIELD.size)
+    lengths_agree = record_bytes == name_bytes + _FIXED_BYTES
+    return bool(lengths_agree and name_bytes < _LONGEST_NAME and 0 <= wall_s < _LONGEST_TIME_S)
 
 
 def from_dat(content: bytes, source: str, process: int) -> timer_report.Report:
     """Read one process's file. It holds no rank, so the caller numbers it."""
-    draft, at = table_builder.Draft(None), _WALL_FIELD.size
-    while at + _LENGTHS.size <= len(content):
-        record, length = _LENGTHS.unpack_from(content, at)
-        end = at + _LENGTHS.size + length
-        if record != length + _FIXED_BYTES or end + _VALUES.size > len(content):
+    builder = TableBuilder(None)
+    [wall_s] = _WALL_FIELD.unpack_from(content)
+    offset = _WALL_FIELD.size
+    while offset + _LENGTHS.size <= len(content):
+        record_bytes, name_bytes = _LENGTHS.unpack_from(content, offset)
+        name_start = offset + _LENGTHS.size
+        name_end = name_start + name_bytes
+        if record_bytes != name_bytes + _FIXED_BYTES or name_end + _VALUES.size > len(content):
             break
-        name = content[end - length : end].decode(errors="replace")
-        calls, total_s, _, code = _VALUES.unpack_from(content, end)
-        if 0 <= total_s < 1e9:
-            row = timer_report.Row(
-                name=name, depth=None, kind=_KINDS[code] if code < len(_KINDS) else "other", calls=calls
-            )
-            draft.add(merging.of_one_rank(row, process, total_s))
+        name = content[name_start:name_end].decode(errors="replace")
+        calls, total_s, _, kind_code = _VALUES.unpack_from(content, name_end)
+        if 0 <= total_s < _LONGEST_TIME_S:
+            kind = _KINDS[kind_code] if kind_code < len(_KINDS) else "other"
+            row = timer_report.Row(name=name, depth=None, kind=kind, calls=calls)
+            builder.add(merging.of_one_rank(row, process, total_s))
         else:
-            draft.doubts.append(f"Left out {name}, whose time is {total_s}.")
-        at = end + _VALUES.size
-    draft.complete = at == len(content)
+            builder.problems.append(f"Left out {name}, whose time is {total_s}.")
+        offset = name_end + _VALUES.size
+    builder.complete = offset == len(content)
     meaning = "One file per process, numbered in the order given. Regions include their kernels."
-    return _report(draft, source, _WALL_FIELD.unpack_from(content)[0], meaning)
+    return _report(builder, source, wall_s, meaning)
 
 
 def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> timer_report.Report | None:
-    """Return None if the document is something else."""
-    data = inner if isinstance(inner := document.get("kokkos-kernel-data"), dict) else document
-    draft = table_builder.Draft(None)
-    for key in ("region-data", "region-perf-info", "kernel-data", "kernel-perf-info"):
-        for number, given in enumerate(entries if isinstance(entries := data.get(key), list) else [], 1):
+    """Read the JSON form, or return None if the document is something else. A cut file is not `complete`."""
+    wrapped = document.get("kokkos-kernel-data")
+    data = wrapped if isinstance(wrapped, dict) else document
+    builder = TableBuilder(None)
+    for key in _JSON_LISTS:
+        for number, fields in enumerate(table_builder.json_list(data, key), 1):
             try:
-                entry = msgspec.convert(given, _Entry)
+                entry = msgspec.convert(fields, _Entry)
             except msgspec.ValidationError as error:
-                draft.doubts.append(f"Left out entry {number} of {key}: {error}.")
+                builder.problems.append(f"Left out entry {number} of {key}: {error}.")
                 continue
-            if complete or entry.kernel_type:  # The last key, so the numbers before it are whole.
+            if complete or entry.kernel_type:  # This is the last key, so the numbers before it are whole.
                 # The library labels its regions as scans.
                 kind = "region" if key.startswith("region") else re.sub("parallel.", "", entry.kernel_type.lower())
-                draft.add(_row(entry.kernel_name or entry.region_name, kind, entry.call_count, entry.total_time))
-    draft.complete = complete
-    return (
-        _report(draft, source, table_builder.number(str(data.get("total-app-time"))), _SUMMED) if draft.rows else None
-    )
+                builder.add(_row(entry.kernel_name or entry.region_name, kind, entry.call_count, entry.total_time))
+    if not builder.rows:
+        return None
+    builder.complete = complete
+    return _report(builder, source, table_builder.parse_number(str(data.get("total-app-time"))), _SUMMED)
 
 
 def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
-    tables: list[table_builder.Draft] = []
-    walls: dict[int, float] = {}
-    named: scanning.Line | None = None
+    """Read kp_reader's text. A kernel's name stands before its cells, or on the line above them after a dash."""
+    builders: list[TableBuilder] = []
+    walls_s: dict[int, float] = {}  # By the table's index.
+    name_line: scanning.Line | None = None  # It still waits for its cells.
     for line in lines:
         text = line.text.lstrip()
-        cells = _CELLS.search(text)
-        name = cells and (text[: cells.start()].strip(" ,;|") or (named and named.text.lstrip()[1:].strip()))
-        if _TAG.search(text) and (not tables or tables[-1].complete):
-            tables.append(table_builder.Draft(line.number))
-        if named and tables and not tables[-1].complete and text.startswith("- "):
-            tables[-1].skip(named, like_a_row=True)
-        if cells and name:
-            tag = cells[1].lower()
-            tables[-1].add(_row(name, _TAGS.get(tag, tag), int(cells[3]), float(cells[2])))
-            named = None
-        elif text.startswith("- "):
-            named = line
-        elif tables and (wall := _WALL.search(text)):
-            walls[len(tables) - 1] = float(wall[1])
-            tables[-1].close()
-        elif tables and not tables[-1].complete:
-            tables[-1].skip(line, like_a_row=_TAG.search(text))
-            named = None if _TAG.search(text) else named
-    return [_report(draft, source, walls.get(n), _SUMMED) for n, draft in enumerate(tables) if draft.rows]
+        has_tag = bool(_TAG.search(text))
+        is_name = text.startswith("- ")
+        if has_tag and (not builders or builders[-1].complete):
+            builders.append(TableBuilder(line.number))
+        unfinished = builders[-1] if builders and not builders[-1].complete else None
+        if unfinished and name_line and is_name:
+            unfinished.skip(name_line, like_a_row=True)
+        if row := _row_of_text(text, name_line):
+            builders[-1].add(row)
+            name_line = None
+        elif is_name:
+            name_line = line
+        elif builders and (wall := _WALL.search(text)):
+            walls_s[len(builders) - 1] = float(wall[1])
+            builders[-1].close()
+        elif unfinished:
+            unfinished.skip(line, like_a_row=has_tag)
+            if has_tag:
+                name_line = None
+    return [
+        _report(builder, source, walls_s.get(index), _SUMMED) for index, builder in enumerate(builders) if builder.rows
+    ]
+
+
+def _row_of_text(text: str, name_line: scanning.Line | None) -> timer_report.Row | None:
+    cells = _CELLS.search(text)
+    if not cells:
+        return None
+    name = text[: cells.start()].strip(" ,;|")
+    if not name and name_line:
+        name = name_line.text.lstrip().removeprefix("-").strip()
+    if not name:
+        return None
+    tag, total_s, calls = cells.groups()
+    return _row(name, _TAGS.get(tag.lower(), tag.lower()), int(calls), float(total_s))
 
 
 def _row(name: str, kind: str, calls: int, total_s: float) -> timer_report.Row:
@@ -114,15 +147,15 @@ def _row(name: str, kind: str, calls: int, total_s: float) -> timer_report.Row:
     return timer_report.Row(name=name, depth=None, kind=kind, calls=calls, t_avg_s=t_avg_s, total_sum_s=total_s)
 
 
-def _report(draft: table_builder.Draft, source: str, wall_s: float | None, meaning: str) -> timer_report.Report:
+def _report(builder: TableBuilder, source: str, wall_s: float | None, meaning: str) -> timer_report.Report:
     return timer_report.Report(
         source=source,
         format="Kokkos",
-        line=draft.line,
+        line=builder.line,
         meaning=meaning,
         wall_s=wall_s,
-        warnings=draft.warnings(),
-        timers=tuple(draft.rows),
+        warnings=builder.warnings(),
+        timers=tuple(builder.rows),
     )
 
 

@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, NamedTuple
 
 import msgspec
 
 from haloperf.readers import scanning, table_builder
+from haloperf.readers.table_builder import TableBuilder
 from haloperf.results import run, timer_report
 
 _PERCENT = r"(?:-?[\d.]{1,20}|-?nan|inf)%"
 _ROW = re.compile(
-    rf"\|-> ({table_builder.NUMBER}) sec +{_PERCENT} +{_PERCENT} +({_PERCENT}) +(?:-{{4,}} +|{_PERCENT} +\S+ +)?"
-    r"(\d{1,18}) (.*) \[(\w+)\]$"
+    rf"\|-> (?P<mean_s>{table_builder.NUMBER}) sec +{_PERCENT} +{_PERCENT} +(?P<imbalance>{_PERCENT})"
+    rf" +(?:-{{4,}} +|{_PERCENT} +\S+ +)?(?P<calls>\d{{1,18}}) (?P<name>.*) \[(?P<kind>\w+)\]$"
 )
+_END = re.compile("BOTTOM-UP TIME TREE|END KOKKOS PROFILING")
 _WALL = re.compile(rf"TOTAL TIME: ({table_builder.NUMBER}) seconds")
 _INDENT = 4
 
@@ -28,54 +30,66 @@ class _Entry(msgspec.Struct, rename="kebab"):
     kernel_type: str
 
 
+class _Table(NamedTuple):
+    builder: TableBuilder
+    wall_s: float | None
+
+
 def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> timer_report.Report | None:
-    """Return None if the document is something else."""
-    draft, depths = table_builder.Draft(None), dict[str, int]()
-    for number, given in enumerate(
-        entries if isinstance(entries := document.get("space-time-stack-data"), list) else [], 1
-    ):
+    """Read the JSON form, or return None if the document is something else. A cut file is not `complete`."""
+    builder = TableBuilder(None)
+    depths: dict[str, int] = {}  # By the entry's id.
+    for number, fields in enumerate(table_builder.json_list(document, "space-time-stack-data"), 1):
         try:
-            entry = msgspec.convert(given, _Entry)
+            entry = msgspec.convert(fields, _Entry)
         except msgspec.ValidationError as error:
-            draft.doubts.append(f"Left out entry {number}: {error}.")
-        else:
-            depth = depths[entry.id] = depths.get(entry.parent_id, -1) + 1
-            draft.add(
-                _row(entry.name, entry.kernel_type, depth, entry.number_of_calls, entry.average_time, entry.imbalance)
-            )
-    draft.complete = complete
-    return _report(draft, source, None) if draft.rows else None
+            builder.problems.append(f"Left out entry {number}: {error}.")
+            continue
+        depth = depths.get(entry.parent_id, -1) + 1
+        depths[entry.id] = depth
+        builder.add(
+            _row(entry.name, entry.kernel_type, depth, entry.number_of_calls, entry.average_time, entry.imbalance)
+        )
+    builder.complete = complete
+    return _report(builder, source, None) if builder.rows else None
 
 
 def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
-    tables: list[tuple[table_builder.Draft, float | None]] = []
-    margin, wall_s, aligned = 0, None, any("    |" in line.text or "|   |" in line.text for line in lines)
+    tables: list[_Table] = []
+    wall_s = None
+    margin = 0  # Where the first row of the current table starts.
+    # With blanks collapsed, the indentation under a last child is gone.
+    aligned = any("    |" in line.text or "|   |" in line.text for line in lines)
     for line in lines:
         cells = _ROW.search(line.text)
         if wall := _WALL.search(line.text):
             wall_s = float(wall[1])
         elif "TOP-DOWN TIME TREE" in line.text or (cells and not tables):
-            tables.append((table_builder.Draft(line.number), wall_s))
-        if not tables or (draft := tables[-1][0]).complete:
+            tables.append(_Table(TableBuilder(line.number), wall_s))
+        if not tables or tables[-1].builder.complete:
             continue
+        builder = tables[-1].builder
         if cells:
-            margin = margin if draft.rows else cells.start()
-            offset = cells.start() - margin
-            # With blanks collapsed, the indentation under a last child is gone.
-            depth = max(0, offset // _INDENT) if aligned and not offset % _INDENT else None
-            draft.add(
-                _row(cells[4], cells[5], depth, int(cells[3]), float(cells[1]), table_builder.number(cells[2][:-1]))
-            )
-        elif re.search("BOTTOM-UP TIME TREE|END KOKKOS PROFILING", line.text):
-            draft.close()
+            if not builder.rows:
+                margin = cells.start()
+            depth, remainder = divmod(cells.start() - margin, _INDENT)
+            builder.add(_row_of_text(cells, max(0, depth) if aligned and not remainder else None))
+        elif _END.search(line.text):
+            builder.close()
         else:
-            draft.skip(line, like_a_row="|->" in line.text)
-    return [_report(draft, source, wall_s) for draft, wall_s in tables if draft.rows]
+            builder.skip(line, like_a_row="|->" in line.text)
+    return [_report(table.builder, source, table.wall_s) for table in tables if table.builder.rows]
+
+
+def _row_of_text(cells: re.Match[str], depth: int | None) -> timer_report.Row:
+    imbalance = table_builder.parse_number(cells["imbalance"].removesuffix("%"))
+    return _row(cells["name"], cells["kind"], depth, int(cells["calls"]), float(cells["mean_s"]), imbalance)
 
 
 def _row(
     name: str, kind: str, depth: int | None, calls: int, mean_s: float, imbalance: float | None
 ) -> timer_report.Row:
+    """Make a row. `imbalance` is by how many percent the slowest rank exceeds the mean."""
     return timer_report.Row(
         name=name,
         kind=kind,
@@ -87,15 +101,15 @@ def _row(
     )
 
 
-def _report(draft: table_builder.Draft, source: str, wall_s: float | None) -> timer_report.Report:
+def _report(builder: TableBuilder, source: str, wall_s: float | None) -> timer_report.Report:
     return timer_report.Report(
         source=source,
         format="Kokkos",
-        line=draft.line,
+        line=builder.line,
         meaning="Means over ranks, which include children. The tool hides rows under 0.1 %.",
         wall_s=wall_s,
-        warnings=draft.warnings(),
-        timers=tuple(table_builder.with_parents(draft.rows)),
+        warnings=builder.warnings(),
+        timers=tuple(table_builder.with_parents(builder.rows)),
     )
 
 

@@ -6,137 +6,192 @@ from collections.abc import Sequence
 from typing import Final
 
 from haloperf.readers import scanning, table_builder
+from haloperf.readers.table_builder import TableBuilder
 from haloperf.results import timer_report
 
-_UNKNOWN, _RATIO, _SHORT = r"-?nan|n/a", r"\d{1,12}\.\d", r"\d\.\de[+-]\d\d"
+_UNKNOWN = r"-?nan|n/a"
+_RATIO = r"\d{1,12}\.\d"
+_SHORT = r"\d\.\de[+-]\d\d"
+_COUNTERS = ("flop", "flop_ratio", "messages", "message_bytes", "reductions")
+# These are the middle cells of an event: its time and the time's ratio, and then the counters.
 # An exponent has two digits, so what follows at once is the ratio.
 _EVENT = re.compile(
     rf"(?<=\S) +(\d\.\d{{4}}e[+-]\d\d|{_UNKNOWN}) *({_RATIO}|{_UNKNOWN}) +(\d\.\d\de[+-]\d\d) *({_RATIO}|{_UNKNOWN})"
     rf" +({_SHORT}) +({_SHORT}) +({_SHORT})"
 )
-_RUN = re.compile(r" with (\d{1,8}) process(?:or|ors|or\(s\)|es)?\b")
+_RANKS = re.compile(r" with (\d{1,8}) process(?:or|ors|or\(s\)|es)?\b")
 _WALL = re.compile(rf"Time \(sec\): +({table_builder.NUMBER}) +{table_builder.NUMBER} +({table_builder.NUMBER})")
 _STAGE_TIME = re.compile(r" *(\d{1,6}):(.*?): +(\d\.\d{4}e[+-]\d\d) +[\d.]+%")
 _STAGE = re.compile(r"--- Event Stage (\d{1,6}): (.*)")
 _HEADING = re.compile(r"Event +Count +Time \(sec\)")
+_END = re.compile(r"-{20,}$|Object Type|Memory usage is given")
+_LIKE_A_ROW = re.compile(r"\d\.\d+e[+-]")
+# Percentages are 3 wide, so a 100 touches the one before it. One word may hold up to five.
+_PERCENT_WORD = re.compile(rf"(\d{{1,3}}?)((?:[1-9]\d\d){{0,4}})|-0|{_UNKNOWN}")
 _SHARED = ("time", "flop", "messages", "bytes", "reductions")
 _PERCENTS = [f"{scope}percent_{what}" for scope in ("", "stage_") for what in _SHARED]
+# The further columns, by the word in the heading that announces them.
 _OPTIONAL = {
     "Malloc": ("malloc_mb", "emalloc_mb", "mmalloc_mb", "rmi_mb"),
     "CpuToGpu": ("gpu_mflops", "to_gpu_count", "to_gpu_mb", "from_gpu_count", "from_gpu_mb", "gpu_percent_flop"),
 }
-_NAME_WIDTH, _COUNT_WIDTH = 16, 8
+_NAME_WIDTH = 16
+_COUNT_WIDTH = 8
 
 
 @dataclasses.dataclass
-class _Log:
-    draft: table_builder.Draft
+class _Summary:
+    """One performance summary while it is being read: a preamble, and then the table of events."""
+
+    builder: TableBuilder
     ranks: int | None = None
     wall_s: float | None = None
-    stages_s: dict[str, float] = dataclasses.field(default_factory=dict)
+    stages_s: dict[str, float] = dataclasses.field(default_factory=dict)  # By the stage's number.
     stage: str | None = None
-    optional: tuple[str, ...] | None = None  # Known once the table has begun.
+    in_table: bool = False
+    optional_columns: Sequence[str] = ()
 
 
 def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
-    logs: list[_Log] = []
+    summaries: list[_Summary] = []
     for line in lines:
-        text = line.text.lstrip()
-        event, heading, stage = _EVENT.search(text), _HEADING.match(text), _STAGE.match(text)
-        titled = "PETSc Performance Summary" in text
-        if (
-            titled
-            or (heading and logs and logs[-1].draft.rows)
-            or (not logs and (event or heading or stage or _RUN.search(text)))
-        ):
-            logs.append(_Log(table_builder.Draft(line.number)))
-        if not logs or (log := logs[-1]).draft.complete:
-            continue
-        if event and (row := _event(text, event, log)):
-            log.optional = log.optional or ()
-            log.draft.add(row)
-        elif heading:
-            log.optional = tuple(name for word, names in _OPTIONAL.items() if word in text for name in names)
-        elif stage:
-            log.stage, log.optional = stage[2].strip(), log.optional or ()
-            log.draft.add(timer_report.Row(name=log.stage, kind="stage", total_avg_s=log.stages_s.get(stage[1])))
-        elif log.draft.rows and re.match(r"-{20,}$|Object Type|Memory usage is given", text):
-            log.draft.close()  # The table of objects repeats the stages' headings.
-        elif log.optional is not None:
-            log.draft.skip(line, like_a_row=re.search(r"\d\.\d+e[+-]", text))
-        elif counted := _RUN.search(text):
-            log.ranks = int(counted[1])
-        elif wall := _WALL.match(text):
-            log.wall_s = float(wall[2])
-        elif timed := _STAGE_TIME.match(text):
-            log.stages_s[timed[1]] = float(timed[3])
-    return [
-        timer_report.Report(
-            source=source,
-            format="PETSc",
-            line=log.draft.line,
-            meaning="An event has the maximum over ranks, and a stage the mean. Events overlap, so they do not add up.",
-            ranks=log.ranks,
-            wall_s=log.wall_s,
-            warnings=log.draft.warnings(),
-            timers=tuple(log.draft.rows),
-        )
-        for log in logs
-        if any(row.kind == "event" for row in log.draft.rows)
-    ]
+        if _starts_a_summary(line.text.lstrip(), summaries[-1] if summaries else None):
+            summaries.append(_Summary(TableBuilder(line.number)))
+        if summaries and not summaries[-1].builder.complete:
+            _take(summaries[-1], line)
+    with_events = [summary for summary in summaries if any(row.kind == "event" for row in summary.builder.rows)]
+    return [_report(summary, source) for summary in with_events]
 
 
-def _event(text: str, cells: re.Match[str], log: _Log) -> timer_report.Row | None:
-    named, rest = _name_and_calls(text[: cells.start()], aligned="  " in text), _tail(text[cells.end() :])
-    if not named or not rest:
-        return None
-    name, calls = named
-    if calls is None:
-        log.draft.doubts.append(f"The count of {name} has run into its ratio, and the blanks that part them are lost.")
-    time_s, ratio, *counters = map(table_builder.number, cells.groups())
-    values = dict(zip(("flop", "flop_ratio", "messages", "message_bytes", "reductions"), counters, strict=True))
-    values |= zip([*_PERCENTS, "mflops", *(log.optional or ())], rest, strict=False)
-    return timer_report.Row(
-        name=name,
-        parent=log.stage,
-        depth=int(log.stage is not None),
-        kind="event",
-        calls=calls,
-        total_min_s=None if time_s is None or ratio is None else time_s / ratio if ratio else 0.0,
-        total_avg_s=time_s if log.ranks == 1 else None,
-        total_max_s=time_s,
-        values={"time_ratio": ratio, **values},
+def _starts_a_summary(text: str, current: _Summary | None) -> bool:
+    """Tell whether a line starts a new summary. An excerpt may begin anywhere, without the title."""
+    if "PETSc Performance Summary" in text:
+        return True
+    if current:
+        return bool(current.builder.rows and _HEADING.match(text))
+    return bool(_EVENT.search(text) or _HEADING.match(text) or _STAGE.match(text) or _RANKS.search(text))
+
+
+def _take(summary: _Summary, line: scanning.Line) -> None:
+    text = line.text.lstrip()
+    builder = summary.builder
+    if row := _event(text, summary):
+        summary.in_table = True
+        builder.add(row)
+    elif _HEADING.match(text):
+        summary.in_table = True
+        summary.optional_columns = [column for word, columns in _OPTIONAL.items() if word in text for column in columns]
+    elif stage := _STAGE.match(text):
+        summary.in_table = True
+        summary.stage = stage[2].strip()
+        builder.add(timer_report.Row(name=summary.stage, kind="stage", total_avg_s=summary.stages_s.get(stage[1])))
+    elif builder.rows and _END.match(text):
+        builder.close()  # The table of objects repeats the stages' headings.
+    elif summary.in_table:
+        builder.skip(line, like_a_row=bool(_LIKE_A_ROW.search(text)))
+    elif rank_count := _RANKS.search(text):
+        summary.ranks = int(rank_count[1])
+    elif wall := _WALL.match(text):
+        summary.wall_s = float(wall[2])
+    elif stage_time := _STAGE_TIME.match(text):
+        summary.stages_s[stage_time[1]] = float(stage_time[3])
+
+
+def _report(summary: _Summary, source: str) -> timer_report.Report:
+    return timer_report.Report(
+        source=source,
+        format="PETSc",
+        line=summary.builder.line,
+        meaning="An event has the maximum over ranks, and a stage the mean. Events overlap, so they do not add up.",
+        ranks=summary.ranks,
+        wall_s=summary.wall_s,
+        warnings=summary.builder.warnings(),
+        timers=tuple(summary.builder.rows),
     )
 
 
+def _event(text: str, summary: _Summary) -> timer_report.Row | None:
+    """Read the row of an event, or return None if the line is something else."""
+    cells = _EVENT.search(text)
+    if not cells:
+        return None
+    name_and_calls = _name_and_calls(text[: cells.start()], aligned="  " in text)
+    last_cells = _percentages_and_rates(text[cells.end() :])
+    if not name_and_calls or not last_cells:
+        return None
+    name, calls = name_and_calls
+    if calls is None:
+        summary.builder.problems.append(
+            f"The count of {name} has run into its ratio, and the blanks that part them are lost."
+        )
+    time_s, ratio, *counters = map(table_builder.parse_number, cells.groups())
+    columns = [*_COUNTERS, *_PERCENTS, "mflops", *summary.optional_columns]
+    return timer_report.Row(
+        name=name,
+        parent=summary.stage,
+        depth=0 if summary.stage is None else 1,
+        kind="event",
+        calls=calls,
+        total_min_s=_least_s(time_s, ratio),
+        total_avg_s=time_s if summary.ranks == 1 else None,
+        total_max_s=time_s,
+        values={"time_ratio": ratio, **dict(zip(columns, [*counters, *last_cells], strict=False))},
+    )
+
+
+def _least_s(most_s: float | None, ratio: float | None) -> float | None:
+    """Return the least time on any rank. PETSc prints a ratio of 0 if that time is 0."""
+    if most_s is None or ratio is None:
+        return None
+    return most_s / ratio if ratio else 0.0
+
+
 def _name_and_calls(head: str, *, aligned: bool) -> tuple[str, int | None] | None:
-    """Up to 3.18, a count ratio of 10 or more touches the count."""
-    before, _, last = head.rpartition(" ")
-    if not (ratio := re.fullmatch(r"(\d{1,20})\.\d", last)) or not before.strip():
+    """Read the start of a row: the name, the count and the count's ratio. The count is None if it is ambiguous.
+
+    Up to PETSc 3.18, a ratio of 10 or more touches the count. `aligned` says that the row's blanks are intact, so that
+    the column's position can settle where the count ends.
+    """
+    before, _, last_word = head.rpartition(" ")
+    ratio = re.fullmatch(r"(\d{1,20})\.\d", last_word)
+    if not ratio or not before.strip():
         return None
     name, _, count = before.rpartition(" ")
     digits = ratio[1]
+    # No rank makes less than one call, so the ratio is at most the count.
     if name.strip() and re.fullmatch(r"\d{1,18}", count) and (len(digits) < 3 or int(count) >= int(digits)):
         return name.rstrip(), int(count)
+
     name = before.rstrip()
-    # No rank makes less than one call, so the ratio is at most the count.
-    cuts = [n for n in range(1, len(digits) - 1) if digits[n] != "0" and int(digits[n:]) <= int(digits[:n])]
-    by_position = max(_NAME_WIDTH, len(name)) + _COUNT_WIDTH - len(before) - 1
-    if aligned and by_position in cuts:
-        cuts = [by_position]
-    return (name, int(digits[: cuts[0]]) if len(cuts) == 1 else None) if cuts else None
+    possible_lengths = [
+        length
+        for length in range(1, len(digits) - 1)
+        if digits[length] != "0" and int(digits[length:]) <= int(digits[:length])
+    ]
+    length_by_position = max(_NAME_WIDTH, len(name)) + _COUNT_WIDTH - len(before) - 1
+    if not possible_lengths:
+        return None
+    if aligned and length_by_position in possible_lengths:
+        return name, int(digits[:length_by_position])
+    if len(possible_lengths) == 1:
+        return name, int(digits[: possible_lengths[0]])
+    return name, None
 
 
-def _tail(text: str) -> list[float | None] | None:
-    """Return ten percentages, then the rates. Percentages are 3 wide, so a 100 touches the one before it."""
-    words, percents = text.replace("Multiple stages", " n/a" * 5).split(), list[float | None]()
-    while words and len(percents) < len(_PERCENTS):
+def _percentages_and_rates(text: str) -> list[float | None] | None:
+    """Read the end of a row: ten percentages, and then the rates."""
+    words = text.replace("Multiple stages", " n/a" * len(_SHARED)).split()
+    percentages: list[str] = []
+    while words and len(percentages) < len(_PERCENTS):
         word = words.pop(0)
-        if cells := re.fullmatch(rf"(\d{{1,3}}?)((?:[1-9]\d\d){{0,4}})|-0|{_UNKNOWN}", word):
-            percents += map(table_builder.number, [cells[1] or word, *re.findall("...", cells[2] or "")])
-        else:
+        cells = _PERCENT_WORD.fullmatch(word)
+        if not cells:
             return None
-    return [*percents, *map(table_builder.number, words)] if words and len(percents) == len(_PERCENTS) else None
+        percentages.append(cells[1] or word)
+        percentages += re.findall("...", cells[2] or "")
+    if not words or len(percentages) != len(_PERCENTS):
+        return None
+    return [table_builder.parse_number(cell) for cell in (*percentages, *words)]
 
 
 LAYOUT: Final = scanning.Layout(

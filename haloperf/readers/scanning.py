@@ -10,7 +10,10 @@ from haloperf.errors import InputError
 from haloperf.results import timer_report
 
 MOST_REPORT_BYTES: Final = 50_000_000
-_FIRST_BLOCK, _BLOCK, _LONGEST_LINE = 2**20, 2**16, 2**16
+# A log is searched in blocks of whole lines. These sizes are in characters.
+_FIRST_BLOCK = 2**20
+_BLOCK = 2**16
+_LONGEST_LINE = 2**16
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _STAMP = (
@@ -19,6 +22,7 @@ _STAMP = (
 )
 # A row of PETSc's stage summary starts with a number and a colon too.
 _NO_STAGE = r"(?= *\d+: |(?!.*?: +\d\.\d{4}e[+-]\d\d +[\d.]+%))"
+# What stands before a line: the task from srun -l, Hydra or PRTE, a time stamp, Cray's PE, or the quotes of a mail.
 _PREFIX = re.compile(
     rf" *(?:(?P<task>\d+):(?: |$){_NO_STAGE}|\[(?P<hydra>\d+)\] |\[[^],]*,(?P<prte>\d+)\]<std(?:out|err)>: ?"
     rf"|\[(?:{_STAMP}| *\d+\.\d+)\]:? ?|(?:{_STAMP}):?(?: |$)|PE +\d+:?(?: |$)|>+(?: |$))"
@@ -26,7 +30,7 @@ _PREFIX = re.compile(
 
 
 class Line(NamedTuple):
-    """Text without prefixes, tabs or trailing blanks."""
+    """A line of a file, without prefixes, tabs or trailing blanks. Its number counts from 1."""
 
     number: int
     text: str
@@ -34,7 +38,7 @@ class Line(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """A text format.
+    """A text format of timer reports: how to find it in a log, and how to read it.
 
     `pattern` finds its headings and rows. As that is slow, it is tried only at a file's start, where one of the
     `anchors` is, and from there on while it matches. `read` gets one task's lines and the file's name.
@@ -45,44 +49,66 @@ class Layout:
     read: Callable[[Sequence[Line], str], Sequence[timer_report.Report]]
 
 
+class _Search:
+    """The blocks of a log that may hold one layout, by the numbers of their first lines."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.blocks: dict[int, str] = {}
+        self.size = 0
+        self._follows_a_match = True  # So that the pattern is tried at the file's start.
+
+    def offer(self, first_line: int, block: str, previous: dict[int, str]) -> None:
+        """Keep a block if it matches. Its neighbours are kept too, as they may hold a heading or the table's end."""
+        worth_trying = self._follows_a_match or any(anchor in block for anchor in self.layout.anchors)
+        matches = worth_trying and bool(self.layout.pattern.search(block))
+        if matches or (self._follows_a_match and self.blocks):
+            self.blocks |= previous
+            self.blocks[first_line] = block
+            self.size += len(block)
+        self._follows_a_match = matches
+
+
 def scan(file: TextIO, layouts: Sequence[Layout], source: str) -> list[timer_report.Report]:
-    """Read all reports of a log, in one pass."""
-    kept: list[dict[int, str]] = [{} for _ in layouts]
-    matched, sizes = [True] * len(layouts), [0] * len(layouts)
-    before: dict[int, str] = {}
-    for first, block in _blocks(file):
-        for index, layout in enumerate(layouts):
-            continues = matched[index]
-            tried = continues or any(anchor in block for anchor in layout.anchors)
-            matched[index] = tried and bool(layout.pattern.search(block))
-            if matched[index] or (continues and kept[index]):
-                kept[index] |= before | {first: block}
-                sizes[index] += len(block)
-        if max(sizes) > MOST_REPORT_BYTES:
-            raise InputError(f"{source} holds more than the limit of {MOST_REPORT_BYTES // 10**6} MB of reports.")
-        before = {first: block}
-    pairs = zip(layouts, kept, strict=True)
-    found = [one for layout, blocks in pairs for lines in _by_task(blocks) for one in layout.read(lines, source)]
-    return sorted(found, key=lambda one: one.line or 0)
+    """Read all reports of a log in one pass, and return them in the order of their lines."""
+    searches = [_Search(layout) for layout in layouts]
+    previous: dict[int, str] = {}
+    for first_line, block in _blocks(file):
+        for search in searches:
+            search.offer(first_line, block, previous)
+            if search.size > MOST_REPORT_BYTES:
+                raise InputError(f"{source} holds more than the limit of {MOST_REPORT_BYTES // 10**6} MB of reports.")
+        previous = {first_line: block}
+    reports: list[timer_report.Report] = []
+    for search in searches:
+        for lines in _lines_by_task(search.blocks):
+            reports += search.layout.read(lines, source)
+    return sorted(reports, key=lambda report: report.line or 0)
 
 
 def _blocks(file: TextIO) -> Iterator[tuple[int, str]]:
-    first, size = 1, _FIRST_BLOCK
+    """Yield each block of whole lines, after the number of its first line."""
+    first_line = 1
+    size = _FIRST_BLOCK
     while block := file.read(size):
         block += file.readline(_LONGEST_LINE)
-        yield first, block
-        first, size = first + block.count("\n"), _BLOCK
+        yield first_line, block
+        first_line += block.count("\n")
+        size = _BLOCK
 
 
-def _by_task(blocks: dict[int, str]) -> list[list[Line]]:
-    """Tasks write at once, so their tables may be interleaved."""
-    tasks = collections.defaultdict(list)
-    for first, block in blocks.items():
+def _lines_by_task(blocks: dict[int, str]) -> list[list[Line]]:
+    """Sort the lines by the task in their prefix. Tasks write at once, so their tables may be interleaved."""
+    by_task = collections.defaultdict(list)
+    for first_line, block in blocks.items():
         plain = _COLOUR.sub("", block).replace("\N{NO-BREAK SPACE}", " ").replace("\N{BYTE ORDER MARK}", "")
-        for number, whole in enumerate(plain.split("\n"), first):
-            text, task, start = whole[:_LONGEST_LINE].expandtabs().rstrip(), None, 0
+        for number, raw in enumerate(plain.split("\n"), first_line):
+            text = raw[:_LONGEST_LINE].expandtabs().rstrip()
+            task = None
+            start = 0
             while prefix := _PREFIX.match(text, start):
-                task, start = task or prefix["task"] or prefix["hydra"] or prefix["prte"], prefix.end()
+                task = task or prefix["task"] or prefix["hydra"] or prefix["prte"]
+                start = prefix.end()
             if start < len(text):
-                tasks[task].append(Line(number, text[start:]))
-    return list(tasks.values())
+                by_task[task].append(Line(number, text[start:]))
+    return list(by_task.values())
