@@ -35,6 +35,7 @@ def folder(name: str) -> Path:
 
 
 def _writable(path: Path) -> Path:
+    """Make a folder, and raise OSError unless a file can be written in it."""
     path.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=path):
         return path
@@ -42,6 +43,7 @@ def _writable(path: Path) -> Path:
 
 @functools.cache
 def _outside_home() -> Path:
+    """Return a folder among the temporary files that only this user can write to."""
     path = Path(tempfile.gettempdir()) / f"haloperf-{os.getuid()}"
     path.mkdir(mode=0o700, exist_ok=True)
     status = path.lstat()

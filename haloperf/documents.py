@@ -27,7 +27,7 @@ def read_toml_text(path: Path, what: str) -> str:
 
 
 def parse_toml(text: str, source: str) -> dict[str, Any]:
-    """Parse TOML. `source` starts the error."""
+    """Parse TOML. `source` names the text in errors."""
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -35,7 +35,7 @@ def parse_toml(text: str, source: str) -> dict[str, Any]:
 
 
 def as_builtins(value: object) -> dict[str, Any]:
-    """Turn a record into what its JSON reads as."""
+    """Turn a record into the dictionaries and lists that reading its JSON would give."""
     return msgspec.json.decode(msgspec.json.encode(value), type=dict[str, Any])
 
 

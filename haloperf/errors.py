@@ -2,7 +2,7 @@
 
 
 class HaloperfError(Exception):
-    """The work failed."""
+    """A failure of haloperf's work. The command line prints its message and exits with `exit_code`."""
 
     exit_code = 1
 
@@ -14,7 +14,7 @@ class InputError(HaloperfError):
 
 
 class SharedError(InputError):
-    """Every task of a launch finds this by itself, so only the first reports it."""
+    """An input error that every task of a launch finds by itself, so that only the first reports it."""
 
 
 class WrongHaloError(HaloperfError):

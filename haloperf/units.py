@@ -3,16 +3,21 @@
 import re
 from collections.abc import Mapping
 
-_QUANTITY = re.compile(r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?) *(\S*)")
+_QUANTITY = re.compile(r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?) *(?P<unit>\S*)")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ms": 1e-3, "s": 1.0}
 # Gb/s is left out, as people mean bits or bytes by it.
 _BYTES_PER_S = {"MB/s": 1e6, "GB/s": 1e9, "TB/s": 1e12, "MiB/s": 2.0**20, "GiB/s": 2.0**30, "Gbit/s": 1e9 / 8}
+_ROUNDS_TO_ONE = 0.9995  # From here on, three digits of the next smaller unit would round to 1000.
 
 
 def parse_quantity(text: str, scales: Mapping[str, float], low: float, high: float, expected: str) -> float:
-    """Read a number and its unit, which zero may lack. Raise ValueError with what was `expected`."""
-    if (match := _QUANTITY.fullmatch(text.strip())) and (match[2] in scales or match[0] == "0"):
-        value = float(match[1]) * scales.get(match[2], 0)
+    """Read a number with one of the units in `scales`. A plain 0 needs no unit.
+
+    Anything else, and a value outside `low` to `high`, raises a ValueError that says what was `expected`.
+    """
+    quantity = _QUANTITY.fullmatch(text.strip())
+    if quantity and (quantity["unit"] in scales or quantity[0] == "0"):
+        value = float(quantity["number"]) * scales.get(quantity["unit"], 0)
         if low <= value <= high:
             return value
     raise ValueError(f"expected {expected}")
@@ -31,7 +36,7 @@ def parse_rate(text: str) -> float:
 def format_duration(seconds: float) -> str:
     """Spell a duration with three significant digits."""
     for unit, size in (("s", 1.0), ("ms", 1e-3)):
-        if abs(seconds) >= 0.9995 * size:
+        if abs(seconds) >= _ROUNDS_TO_ONE * size:
             return f"{_three_digits(seconds / size)} {unit}"
     return f"{_three_digits(seconds * 1e6)} us"
 
@@ -39,7 +44,7 @@ def format_duration(seconds: float) -> str:
 def format_bytes(size_bytes: float) -> str:
     """Spell a size in decimal units."""
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size_bytes >= 0.9995 * size:
+        if size_bytes >= _ROUNDS_TO_ONE * size:
             return f"{_three_digits(size_bytes / size)} {unit}"
     return f"{size_bytes:.0f} B"
 
@@ -50,10 +55,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Keep text from a file from moving the cursor or starting a line of its own."""
+    """Replace control characters, so that text from a file cannot move the cursor or start a line of its own."""
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _three_digits(value: float) -> str:
-    decimals = 0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
-    return f"{value:.{decimals}f}"
+    if abs(value) >= 99.95:
+        return f"{value:.0f}"
+    if abs(value) >= 9.995:
+        return f"{value:.1f}"
+    return f"{value:.2f}"

@@ -27,41 +27,40 @@ _COMMANDS = {
 }
 # A launcher may kill all tasks when one exits, so the others give the first time to speak.
 _SILENT_WAIT_S = 1.0
+_INTERRUPTED = 130  # The exit code that shells give for SIGINT.
+
+_log = logging.getLogger("haloperf")
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises its errors, so that only one task of a launch prints them."""
+
     def error(self, message: str) -> NoReturn:
         raise SharedError(f"{message}. See '{self.prog} --help'.")
 
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return f"haloperf: {'warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}"
+        label = "warning: " if record.levelno >= logging.WARNING else ""
+        return f"haloperf: {label}{record.getMessage()}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version")):
-        arguments.insert(0, "run")
-    log, handler = logging.getLogger("haloperf"), logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    log.handlers, log.propagate = [handler], False
-    log.setLevel(logging.INFO)
+    _log_to_stderr()
     try:
-        options = _parser().parse_args(arguments)
+        options = _parser().parse_args(_with_command(sys.argv[1:] if argv is None else argv))
         exit_code = int(_COMMANDS[options.command].execute(options) or 0)
         sys.stdout.flush()
     except HaloperfError as error:
-        # `run` has quietened all ranks but 0, which hears of their errors.
-        if not log.isEnabledFor(logging.INFO) or (isinstance(error, SharedError) and launcher.task_number()):
+        if _another_task_reports(error):
             time.sleep(_SILENT_WAIT_S)
         else:
             print(f"haloperf: error: {error}", file=sys.stderr, flush=True)
         return error.exit_code
     except KeyboardInterrupt:
-        log.info("interrupted")
-        return 130
+        _log.info("interrupted")
+        return _INTERRUPTED
     except (OSError, MemoryError) as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
         if isinstance(error, BrokenPipeError):
@@ -69,6 +68,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"haloperf: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     return exit_code
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    _log.handlers = [handler]
+    _log.propagate = False
+    _log.setLevel(logging.INFO)
+
+
+def _with_command(arguments: Sequence[str]) -> list[str]:
+    """Put `run` before arguments that name no command."""
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version")):
+        return ["run", *arguments]
+    return list(arguments)
+
+
+def _another_task_reports(error: HaloperfError) -> bool:
+    if not _log.isEnabledFor(logging.INFO):  # `run` has quietened all ranks but 0, which hears of their errors.
+        return True
+    return isinstance(error, SharedError) and bool(launcher.task_number())
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -22,5 +22,5 @@ def warn(caveats: Iterable[run.Caveat]) -> None:
 
 
 def show(options: argparse.Namespace, result: object, as_text: Callable[[], Iterable[str]]) -> None:
-    """Print in the chosen format."""
+    """Print a result in the chosen format. `as_text` is called only if that is text."""
     print(documents.as_json(result) if options.format == "json" else "\n".join(as_text()))

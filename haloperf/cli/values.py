@@ -1,4 +1,4 @@
-"""Option values with limits, for argparse."""
+"""Parsers for the values of options, which argparse calls with the text that the user typed."""
 
 import argparse
 import os
@@ -18,17 +18,18 @@ def within(kind: Callable[[str], _Number], low: _Number, high: _Number) -> Calla
 
     def parse(text: str) -> _Number:
         try:
-            if low <= (value := kind(text)) <= high:
-                return value
+            value = kind(text)
         except ValueError:
-            pass
-        raise argparse.ArgumentTypeError(f"expected {noun} from {low:,} to {high:,}, got {text!r}")
+            value = None
+        if value is None or not low <= value <= high:
+            raise argparse.ArgumentTypeError(f"expected {noun} from {low:,} to {high:,}, got {text!r}")
+        return value
 
     return parse
 
 
 def parsed(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
-    """Pass on the message of a parser's ValueError, which argparse would drop."""
+    """Wrap a parser so that users see the message of its ValueError, which argparse would drop."""
 
     def checked(text: str) -> _Value:
         try:
@@ -47,7 +48,7 @@ def text(value: str) -> str:
 
 
 def name_or_path(value: str) -> str:
-    """Expand a leading ~, which the shell leaves alone in `--option=~/file`."""
+    """Accept a name or path, and expand a leading ~, which the shell leaves alone in `--option=~/file`."""
     return os.path.expanduser(text(value))  # noqa: PTH111 - Path would also drop the ./ that tells a file from a name.
 
 
@@ -63,7 +64,7 @@ def path(value: str) -> Path:
 
 
 def add_inject(parser: argparse.ArgumentParser, purpose: str) -> None:
-    """Declare `--inject`."""
+    """Declare `--inject`. Its help starts with `purpose`."""
     examples = ", ".join(f"{key}={example}" for key, example in faults.EXAMPLES.items())
     meaning = f"{purpose}; repeatable: {examples}"
     parser.add_argument("--inject", type=fault, action="append", default=[], metavar="KEY=VALUE", help=meaning)

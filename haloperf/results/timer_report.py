@@ -1,10 +1,12 @@
 """A timer report, of a run or from another profiler, with ICON's meaning of each column across ranks."""
 
-from collections.abc import Collection
+import dataclasses
+from collections.abc import Collection, Sequence
 from typing import Final, Literal, TypeAlias
 
 import msgspec
 import numpy as np
+import numpy.typing as npt
 
 from haloperf.results import reading, run, samples, timer_tree
 from haloperf.results.provenance import Provenance, Sourced, measured
@@ -15,15 +17,19 @@ _AS_STATED: Final = (measured("all times, as the file states them"),)
 
 
 class Row(run.Record, frozen=True, kw_only=True):
-    """One timer. `t_*` are single calls and `total_*` sums on one rank. What the source lacks is None."""
+    """One timer of a report.
+
+    The `t_*` fields are about single calls, and the `total_*` fields about the sum of a rank's calls. Whatever the
+    source lacks is None.
+    """
 
     name: str
     parent: str | None = None
-    depth: int | None = 0  # None: nested, but the text does not show how.
+    depth: int | None = 0  # None if the text does not show how deep it is nested.
     kind: str | None = None
     clock: run.Clock | None = None
-    ranks: int | None = None  # That ran it.
-    calls: float | None = None  # By the source's convention.
+    ranks: int | None = None  # How many ranks ran it.
+    calls: float | None = None  # As the source counts them, which `Report.meaning` tells.
     t_min_s: float | None = None
     t_min_rank: int | None = None
     t_avg_s: float | None = None
@@ -61,7 +67,7 @@ class Report(Sourced, frozen=True, kw_only=True):
 
     @property
     def place(self) -> str:
-        """Name the file, and the line if the report has one."""
+        """Return the name of the file, with the line if the report has one."""
         return f"{self.source}, line {self.line}" if self.line else self.source
 
     def row(self, name: str) -> Row | None:
@@ -69,105 +75,140 @@ class Report(Sourced, frozen=True, kw_only=True):
         return next((row for row in self.timers if row.name == name), None)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Tally:
+    """What is known of one timer's calls on each rank. `shortest_s` is infinite on a rank that made none."""
+
+    calls: samples.Times
+    shortest_s: samples.Times
+    longest_s: samples.Times
+    total_s: samples.Times
+
+    @classmethod
+    def empty(cls, ranks: int) -> "_Tally":
+        return cls(np.zeros(ranks), np.full(ranks, np.inf), np.zeros(ranks), np.zeros(ranks))
+
+    def with_calls(self, calls_s: samples.Times, was_made: npt.NDArray[np.bool_]) -> "_Tally":
+        """Return the tally with further calls. Both arrays have the axes (rank, call)."""
+        return _Tally(
+            calls=self.calls + was_made.sum(axis=1),
+            shortest_s=np.minimum(self.shortest_s, calls_s.min(axis=1, where=was_made, initial=np.inf)),
+            longest_s=np.maximum(self.longest_s, calls_s.max(axis=1)),
+            total_s=self.total_s + calls_s.sum(axis=1),
+        )
+
+
 def reports_of(
     stored: reading.StoredRun, modes: Collection[run.Mode], *, warmup: bool = False, host_clock: bool = False
 ) -> list[Report]:
-    """Return a report for each mode and transport with samples. `host_clock` puts all timers on the host's."""
-    timers = [msgspec.structs.replace(t, clock="host") if host_clock else t for t in stored.description.timers]
-    variants = (variant for variant in stored.description.settings.variants if variant[0] in modes)
-    reports = (_report(stored.using(transport), mode, timers, warmup) for mode, transport in variants)
-    return [report for report in reports if report is not None]
+    """Return a report for each mode and transport with samples. `host_clock` reads all timers on the host's clock."""
+    timers = list(stored.description.timers)
+    if host_clock:
+        timers = [msgspec.structs.replace(timer, clock="host") for timer in timers]
+    reports = []
+    for mode, transport in stored.description.settings.variants:
+        if mode in modes and (report := _report(stored.using(transport), mode, timers, warmup=warmup)):
+            reports.append(report)
+    return reports
 
 
 def totals_of(stored: reading.StoredRun, mode: run.Mode) -> Report:
-    """Return only each timer's totals over ranks, which is many times quicker."""
-    times = stored.rank_timer_s(mode)
-    by_timer = zip(stored.description.timers, times.sum(axis=1, dtype=float).T, strict=True)
-    rows = tuple(
-        Row(name=timer.name, total_min_s=float(ran.min()), total_avg_s=float(ran.mean()), total_max_s=float(ran.max()))
-        for timer, total in by_timer
-        if len(ran := total[total > 0])
-    )
-    return Report(source=str(stored.folder), format="haloperf", meaning="", steps=times.shape[1], timers=rows)
+    """Return a report with only each timer's totals over ranks, which is many times quicker to make."""
+    times_s = stored.rank_timer_s(mode)
+    rows = []
+    for timer, by_rank_s in zip(stored.description.timers, times_s.sum(axis=1, dtype=float).T, strict=True):
+        totals_s = by_rank_s[by_rank_s > 0]  # Other ranks never ran it.
+        if len(totals_s):
+            least_s, mean_s, most_s = float(totals_s.min()), float(totals_s.mean()), float(totals_s.max())
+            rows.append(Row(name=timer.name, total_min_s=least_s, total_avg_s=mean_s, total_max_s=most_s))
+    return Report(source=str(stored.folder), format="haloperf", meaning="", steps=times_s.shape[1], timers=tuple(rows))
 
 
 def outline(report: Report) -> Report:
-    """Leave out the single programs and the phases of exchanges."""
+    """Return a report without its single programs and the phases of its exchanges."""
     parents = {row.parent for row in report.timers}
     rows = (row for row in report.timers if row.name in parents or row.name == f"{row.parent}.sync")
     return msgspec.structs.replace(report, timers=tuple(rows))
 
 
-def _report(stored: reading.StoredRun, mode: run.Mode, timers: list[run.Timer], warmup: bool) -> Report | None:
-    ranks, steps = len(stored.description.ranks), 0
-    shortest = np.full((len(timers), ranks), np.inf)
-    longest, total, counts = (np.zeros_like(shortest) for _ in range(3))
-    for chunk in stored.event_s(mode, warmup=warmup):
-        steps += chunk["host"].shape[1]
-        for index, timer in enumerate(timers):
-            calls = samples.calls_s(chunk[timer.clock], timer).reshape(ranks, -1)
-            made = np.ones(calls.shape, bool)
-            if stored.description.recording:  # A call that only other ranks or steps made takes no time at all.
-                made = samples.calls_s(chunk["host"], timer).reshape(ranks, -1) > 0
-            counts[index] += made.sum(axis=1)
-            shortest[index] = np.minimum(shortest[index], calls.min(axis=1, where=made, initial=np.inf))
-            longest[index] = np.maximum(longest[index], calls.max(axis=1))
-            total[index] += calls.sum(axis=1)
+def _report(stored: reading.StoredRun, mode: run.Mode, timers: Sequence[run.Timer], *, warmup: bool) -> Report | None:
+    """Return the report of one mode, or None if it has no steps."""
+    steps, tallies = _tally_calls(stored, mode, timers, warmup=warmup)
     if not steps:
         return None
-    # The first timer is the whole step. As in ICON, one call of `total` holds all steps.
-    rows = [_row(timer_tree.TOTAL_TIMER, None, "host", ranks, total[0], total[0], total[0])]
-    for index, timer in enumerate(timers):
-        parent = timer_tree.TOTAL_TIMER if index == 0 else timer.parent
-        if count := int(counts[index].sum()):
-            rows.append(_row(timer.name, parent, timer.clock, count, shortest[index], longest[index], total[index]))
-    depths: dict[str | None, int] = {None: -1}
-    for index, row in enumerate(rows):
-        depths[row.name] = depths[row.parent] + 1
-        rows[index] = msgspec.structs.replace(row, depth=depths[row.name])
     return Report(
         source=str(stored.folder),
         format="haloperf",
         meaning="Calls are summed over ranks, and times include children.",
         mode=mode,
         transport=stored.transport if mode == "real" else None,
-        ranks=ranks,
+        ranks=len(stored.description.ranks),
         steps=steps,
         warmup=warmup,
         device=stored.description.settings.device,
         provenance=stored.description.provenance,
         warnings=stored.description.warnings,
-        timers=tuple(rows),
+        timers=_rows(timers, tallies),
     )
 
 
-def _row(
-    name: str,
-    parent: str | None,
-    clock: run.Clock,
-    calls: int,
-    shortest: samples.Times,
-    longest: samples.Times,
-    total: samples.Times,
-) -> Row:
-    """As in ICON, ranks that never ran a timer are not in its figures."""
-    ran = np.flatnonzero(np.isfinite(shortest))
-    shortest, longest, total = shortest[ran], longest[ran], total[ran]
+def _tally_calls(
+    stored: reading.StoredRun, mode: run.Mode, timers: Sequence[run.Timer], *, warmup: bool
+) -> tuple[int, list[_Tally]]:
+    """Read a mode's samples, and return the number of steps and each timer's tally."""
+    ranks = len(stored.description.ranks)
+    tallies = [_Tally.empty(ranks) for _ in timers]
+    steps = 0
+    for chunk in stored.event_s(mode, warmup=warmup):
+        steps += chunk["host"].shape[1]
+        for index, timer in enumerate(timers):
+            calls_s = samples.calls_s(chunk[timer.clock], timer).reshape(ranks, -1)
+            if stored.description.recording:  # A call that only other ranks or steps made takes no time at all.
+                was_made = samples.calls_s(chunk["host"], timer).reshape(ranks, -1) > 0
+            else:
+                was_made = np.ones(calls_s.shape, bool)
+            tallies[index] = tallies[index].with_calls(calls_s, was_made)
+    return steps, tallies
+
+
+def _rows(timers: Sequence[run.Timer], tallies: Sequence[_Tally]) -> tuple[Row, ...]:
+    """Return the row `total`, and below it a row for each timer that was called."""
+    # The first timer is the whole step. As in ICON, one call of `total` holds all steps.
+    all_steps_s = tallies[0].total_s
+    whole = _Tally(np.ones(len(all_steps_s)), all_steps_s, all_steps_s, all_steps_s)
+    rows = [_row(timer_tree.TOTAL_TIMER, None, 0, "host", whole)]
+    depths: dict[str | None, int] = {None: -1, timer_tree.TOTAL_TIMER: 0}
+    for index, (timer, tally) in enumerate(zip(timers, tallies, strict=True)):
+        if tally.calls.any():
+            parent = timer_tree.TOTAL_TIMER if index == 0 else timer.parent
+            depths[timer.name] = depths[parent] + 1
+            rows.append(_row(timer.name, parent, depths[timer.name], timer.clock, tally))
+    return tuple(rows)
+
+
+def _row(name: str, parent: str | None, depth: int, clock: run.Clock, tally: _Tally) -> Row:
+    """Reduce a tally over ranks. As in ICON, ranks that never ran a timer are not in its figures."""
+    ranks = np.flatnonzero(tally.calls)
+    calls = int(tally.calls.sum())
+    shortest_s = tally.shortest_s[ranks]
+    longest_s = tally.longest_s[ranks]
+    total_s = tally.total_s[ranks]
     return Row(
         name=name,
         parent=parent,
+        depth=depth,
         clock=clock,
-        ranks=len(total),
+        ranks=len(ranks),
         calls=calls,
-        t_min_s=float(shortest.min()),
-        t_min_rank=int(ran[shortest.argmin()]),
-        t_avg_s=float(total.sum() / calls),
-        t_max_s=float(longest.max()),
-        t_max_rank=int(ran[longest.argmax()]),
-        total_min_s=float(total.min()),
-        total_min_rank=int(ran[total.argmin()]),
-        total_avg_s=float(total.mean()),
-        total_max_s=float(total.max()),
-        total_max_rank=int(ran[total.argmax()]),
-        total_sum_s=float(total.sum()),
+        t_min_s=float(shortest_s.min()),
+        t_min_rank=int(ranks[shortest_s.argmin()]),
+        t_avg_s=float(total_s.sum() / calls),
+        t_max_s=float(longest_s.max()),
+        t_max_rank=int(ranks[longest_s.argmax()]),
+        total_min_s=float(total_s.min()),
+        total_min_rank=int(ranks[total_s.argmin()]),
+        total_avg_s=float(total_s.mean()),
+        total_max_s=float(total_s.max()),
+        total_max_rank=int(ranks[total_s.argmax()]),
+        total_sum_s=float(total_s.sum()),
     )

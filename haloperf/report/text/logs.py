@@ -1,4 +1,4 @@
-"""Other profilers' reports, their split and the gap between two, for people."""
+"""The text for other profilers' reports: their tables, their split into causes, and the gap between two."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,179 +20,253 @@ _COLUMNS = (
     "total_sum_s",
     "self_avg_s",
 )
-_FURTHER = ("samples_avg", "imb_samples", "percent", "percent_time", "device_s", "compute_mean_s", "total_mean_s")
-_NOTES: dict[causes.Cause, str] = {
+_MORE_COLUMNS = (
+    "samples_avg",
+    "imb_samples",
+    "percent",
+    "percent_time",
+    "device_s",
+    "compute_mean_s",
+    "total_mean_s",
+)
+_CAUSE_NOTES: dict[causes.Cause, str] = {
     "compute": "all other time",
     "imbalance": "waiting for other ranks",
     "python": "the host's time in programs",
     "communication": "without the waiting",
     "unexplained": "what the timers do not part",
 }
-_MOST_PAIRS, _NAME_WIDTH = 30, 60
+_KERNEL_AND_HOST_NOTES = {"compute": "kernels", "python": "host overhead, if none of it is hidden"}
+_MOST_PAIRS = 30
+_MOST_NAMES = 3
+_PAIR_NAME_WIDTH = 60
+_TIMER_NAME_WIDTH = 80
+_ABOUT_EQUAL = 0.05  # Kernels that differ by no more than this share are called about equal.
 
 
-def table(timers: timer_report.Report) -> list[str]:
-    """Use ICON's layout if the report has all its columns, and else those that it has."""
-    ranks = units.counted(timers.ranks, "rank") if timers.ranks else "rank count not stated"
-    caption = columns.paragraph(f"{timers.place} ({timers.format}, {ranks}). {timers.meaning}")
-    if icon.fits(timers):
-        return [*caption, "", *icon.table(timers)]
-    cells = {name: [getattr(row, name) for row in timers.timers] for name in _COLUMNS}
-    cells |= {name: [row.values.get(name) for row in timers.timers] for name in _FURTHER}
-    cells = {name: column for name, column in cells.items() if any(value is not None for value in column)}
-    names = [units.printable("  " * (row.depth or 0) + columns.shortened(row.name, 80)) for row in timers.timers]
-    spelled = (
-        ["-" if v is None else str(v) if isinstance(v, int) else f"{v:.6g}" for v in column]
-        for column in cells.values()
-    )
-    return [
-        *caption,
-        "",
-        *columns.aligned([["name", *cells], *zip(names, *spelled, strict=True)], "<" + ">" * len(cells), " "),
+def table(report: timer_report.Report) -> list[str]:
+    """Return a report's table: in ICON's layout if it has all of ICON's columns, and else with those that it has."""
+    caption = columns.paragraph(f"{report.place} ({report.format}, {_rank_count(report.ranks)}). {report.meaning}")
+    lines = icon.table(report) if icon.fits(report) else _plain_table(report.timers)
+    return [*caption, "", *lines]
+
+
+def explained(split: explanation.Split) -> list[str]:
+    """Return the causes with their bounds, and what they rest on."""
+    heading = columns.paragraph(f"{split.source} ({split.format}, {_rank_count(split.ranks)})", "Report:   ")
+    parts = [
+        [*heading, *columns.provenance(split.measured, split.modelled)],
+        _cause_table(split),
+        columns.paragraph(", ".join(split.communication_timers), "Counted as communication: "),
+        columns.paragraph(" ".join([*sentences(split), *split.notes])),
     ]
+    if isinstance(split, series.LogSeries):
+        parts.append(_scaling_table(split.scaling))
+    return columns.joined(parts)
 
 
-def explained(found: explanation.Split) -> list[str]:
-    """Return the causes with their ranges, and what they rest on."""
-    points = found.scaling if isinstance(found, series.LogSeries) else ()
-    ranks = units.counted(found.ranks, "rank") if found.ranks else "rank count not stated"
-    start = columns.paragraph(f"{found.source} ({found.format}, {ranks})", "Report:   ")
-    unit, factor = unit_of(found.step_s or 1)
-    title = f"One call of {found.scope}" if found.steps else f"All of {found.scope}"
-    rows = [
-        [units.printable(title), unit, "range", "share", "range", ""],
-        ["  whole", *_ranged(found.step, factor), "", "", ""],
-    ]
-    for cause, part in found.causes.items():
-        share = found.shares[cause]
-        shares = [numbers.percent(share.share), _span(share.low, share.high, 100, ".1f")] if share else ["", ""]
-        note = _NOTES[cause] + ", with any Python overhead" * (cause == "compute" and not found.shares["python"])
-        note = "the programs' kernels" if (cause, found.format) == ("compute", "GT4Py") else note
-        rows.append([f"  {cause}", *_ranged(part, factor), *shares, note if share else ""])
-    counted = columns.paragraph(", ".join(found.communication_timers), "Counted as communication: ")
-    said = columns.paragraph(" ".join([*sentences(found), *found.notes]))
-    parts = [*start, *columns.provenance(found.measured, found.modelled)], columns.aligned(rows, "<>>>><", "")
-    return columns.joined([*parts, counted, said, _scaling(points)])
-
-
-def sentences(found: explanation.Split) -> list[str]:
-    """Say how much is communication and waiting."""
-    communication, waiting, python = (found.shares[cause] for cause in ("communication", "imbalance", "python"))
-    said = []
-    if python:
-        said.append(f"Python overhead is {_amount(python)} of {found.scope}.")
-    if found.ranks == 1:
-        said.append("On one rank nothing waits, and no halo is sent.")
+def sentences(split: explanation.Split) -> list[str]:
+    """Say how much of the time is Python, communication and waiting."""
+    communication = split.shares["communication"]
+    waiting = split.shares["imbalance"]
+    verdict = []
+    if python := split.shares["python"]:
+        verdict.append(f"Python overhead is {_percentages(python)} % of {split.scope}.")
+    if split.ranks == 1:
+        verdict.append("On one rank nothing waits, and no halo is sent.")
     elif communication and waiting:
-        subject = "Timed communication" if (rest := found.shares["unexplained"]) and rest.high else "Communication"
-        said.append(f"{subject} is {_amount(communication)} of {found.scope}, and waiting {_amount(waiting)}.")
-    if found.late_rank is not None:
-        said.append(f"The others wait for rank {found.late_rank}.")
-    return said or [f"This report cannot settle where the time of {found.scope} goes."]
+        unexplained = split.shares["unexplained"]
+        subject = "Timed communication" if unexplained and unexplained.high else "Communication"
+        verdict.append(
+            f"{subject} is {_percentages(communication)} % of {split.scope}, and waiting {_percentages(waiting)} %."
+        )
+    if split.late_rank is not None:
+        verdict.append(f"The others wait for rank {split.late_rank}.")
+    return verdict or [f"This report cannot settle where the time of {split.scope} goes."]
 
 
-def compared(found: comparison.Gap) -> list[str]:
+def compared(gap: comparison.Gap) -> list[str]:
     """Return the timers side by side, the causes, and the verdict."""
-    sides = {"Baseline:  ": found.baseline, "Candidate: ": found.candidate}
-    start = [
-        line for label, side in sides.items() for line in columns.paragraph(f"{side.source} ({side.format})", label)
+    heading = [
+        *columns.paragraph(f"{gap.baseline.source} ({gap.baseline.format})", "Baseline:  "),
+        *columns.paragraph(f"{gap.candidate.source} ({gap.candidate.format})", "Candidate: "),
+        *columns.provenance(gap.measured, gap.modelled),
     ]
-    unit, factor = unit_of(found.baseline.step_s or 1)
-    rows = [[units.printable(f"Difference in {found.scope}"), unit, "range", ""]]
-    if found.difference_s is not None:
-        rows.append(["  whole", f"{found.difference_s * factor:+.2f}", "", ""])
-    notes = (
-        {"compute": "kernels", "python": "host overhead, if none of it is hidden"}
-        if found.candidate.host or found.candidate.kernels
-        else {}
-    )
-    rows += [[f"  {cause}", *_ranged(part, factor, "+"), notes.get(cause, "")] for cause, part in found.causes.items()]
-    parts = (
-        [*start, *columns.provenance(found.measured, found.modelled)],
-        _pairs(found),
-        columns.aligned(rows, "<>><", ""),
-    )
-    return columns.joined([*parts, columns.paragraph(" ".join(gap_sentences(found)))])
+    verdict = columns.paragraph(" ".join(gap_sentences(gap)))
+    return columns.joined([heading, _pair_table(gap), _difference_table(gap), verdict])
 
 
-def gap_sentences(found: comparison.Gap) -> list[str]:
-    """Say which is slower, and what the reports can tell of why."""
-    if found.ratio is None or found.difference_s is None:
+def gap_sentences(gap: comparison.Gap) -> list[str]:
+    """Say which side is slower, and what the reports can tell of why."""
+    if gap.ratio is None or gap.difference_s is None:
         return ["The reports have no whole time in common, so only their timers are compared."]
-    spell, parts, gap_s = units.format_duration, found.causes, found.difference_s
-    change = f"{spell(abs(gap_s))} {'slower' if gap_s > 0 else 'faster'}" if gap_s else "as fast"
-    percent = numbers.percent(found.ratio - 1, signed=True)
-    said = [f"The candidate is {change} in {found.scope} ({found.ratio:.2f}x, {percent})."]
-    if (old := found.baseline.kernels) and (new := found.candidate.kernels):
-        about = "are about equal" if abs(new.s - old.s) <= 0.05 * old.s else "differ"
-        said.append(f"Kernels {about}: {spell(new.s)} against {spell(old.s)} a step.")
-    if host := found.candidate.host:
-        amount = " to ".join(dict.fromkeys(map(spell, (host.low_s, host.high_s))))
-        said.append(f"All of the candidate's host overhead is {amount} a step.")
-    rest = parts["unexplained"]
-    if rest and parts["python"] and parts["compute"] and gap_s > 0 and rest.low_s > 0:
-        said.append(f"So at least {spell(rest.low_s)} is left unexplained, even if none of that overhead is hidden.")
-    elif not (parts["compute"] or parts["python"]) and found.candidate.format == "ICON":
-        said.append("These timers cannot part kernels from host overhead. Add GT4Py's metrics with --programs.")
-    return [*said, "Single reports have no interval, so a small difference may be noise."]
+    spell = units.format_duration
+    percent = numbers.percent(gap.ratio - 1, signed=True)
+    verdict = [f"The candidate is {_change(gap.difference_s)} in {gap.scope} ({gap.ratio:.2f}x, {percent})."]
+    old, new = gap.baseline.kernels, gap.candidate.kernels
+    if old and new:
+        relation = "are about equal" if abs(new.s - old.s) <= _ABOUT_EQUAL * old.s else "differ"
+        verdict.append(f"Kernels {relation}: {spell(new.s)} against {spell(old.s)} a step.")
+    if host := gap.candidate.host:
+        amount = _from_to(spell(host.low_s), spell(host.high_s)) or spell(host.low_s)
+        verdict.append(f"All of the candidate's host overhead is {amount} a step.")
+    rest = gap.causes["unexplained"]
+    python = gap.causes["python"]
+    compute = gap.causes["compute"]
+    if rest and python and compute and gap.difference_s > 0 and rest.low_s > 0:
+        verdict.append(f"So at least {spell(rest.low_s)} is left unexplained, even if none of that overhead is hidden.")
+    elif not (compute or python) and gap.candidate.format == "ICON":
+        verdict.append("These timers cannot part kernels from host overhead. Add GT4Py's metrics with --programs.")
+    return [*verdict, "Single reports have no interval, so a small difference may be noise."]
 
 
 def unit_of(seconds: float) -> tuple[str, float]:
-    """Choose a unit for a table, with its factor."""
-    return ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    """Choose the unit for times of about this size. Return it with the factor that turns seconds into it."""
+    if seconds >= 1:
+        return "s", 1
+    if seconds >= 1e-3:
+        return "ms", 1e3
+    return "us", 1e6
 
 
-def _pairs(found: comparison.Gap) -> list[str]:
-    both = [pair for pair in found.timers if None not in (pair.baseline_s, pair.candidate_s)]
-    longest = sorted(both, key=lambda pair: -max(pair.baseline_s or 0, pair.candidate_s or 0))[:_MOST_PAIRS]
-    has_means = any(pair.mean_ratio for pair in both)
-    rows = [["Timer", "baseline", "candidate", "ratio", "of the means" * has_means, ""]]
-    for pair in (pair for pair in both if pair in longest):
-        name = columns.shortened(units.printable(pair.name), _NAME_WIDTH)
-        times = (units.format_duration(s or 0) for s in (pair.baseline_s, pair.candidate_s))
-        ratios = ("" if ratio is None else f"{ratio:.2f}" for ratio in (pair.ratio, pair.mean_ratio))
-        rows.append([f"  {name}", *times, *ratios, pair.note or ""])
-    notes = [f"The statistic is {found.statistic}.", *["The means leave out first calls."] * has_means]
-    notes += [f"{len(both) - len(longest):,} shorter timers are in the JSON."] * (len(both) > len(longest))
-    return [*columns.aligned(rows, "<>>>><", ""), *columns.paragraph(" ".join([*notes, *_one_sided(found.timers)]))]
+def _rank_count(ranks: int | None) -> str:
+    return units.counted(ranks, "rank") if ranks else "rank count not stated"
 
 
-def _one_sided(pairs: Sequence[timer_matching.TimerPair]) -> Iterator[str]:
-    for side, other in (("baseline", "candidate"), ("candidate", "baseline")):
-        if names := [pair.name for pair in pairs if getattr(pair, f"{other}_s") is None and getattr(pair, f"{side}_s")]:
-            yield f"Only the {side} has {', '.join(names[:3])}{f' and {len(names) - 3:,} more' * (len(names) > 3)}."
+def _plain_table(timers: Sequence[timer_report.Row]) -> list[str]:
+    """Return the timers with each column that any of them has."""
+    values = [_values_by_column(timer) for timer in timers]
+    filled = [column for column in (*_COLUMNS, *_MORE_COLUMNS) if any(row[column] is not None for row in values)]
+    rows = [["name", *filled]]
+    for timer, by_column in zip(timers, values, strict=True):
+        name = "  " * (timer.depth or 0) + columns.shortened(timer.name, _TIMER_NAME_WIDTH)
+        rows.append([units.printable(name), *(_cell(by_column[column]) for column in filled)])
+    return columns.aligned(rows, "<" + ">" * len(filled), " ")
 
 
-def _scaling(points: Sequence[series.LogPoint]) -> list[str]:
-    if not points:
-        return []
+def _values_by_column(timer: timer_report.Row) -> dict[str, float | None]:
+    common = {column: getattr(timer, column) for column in _COLUMNS}
+    return common | {column: timer.values.get(column) for column in _MORE_COLUMNS}
+
+
+def _cell(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return str(value) if isinstance(value, int) else f"{value:.6g}"
+
+
+def _cause_table(split: explanation.Split) -> list[str]:
+    unit, factor = unit_of(split.step_s or 1)
+    title = f"One call of {split.scope}" if split.steps else f"All of {split.scope}"
+    rows = [
+        [units.printable(title), unit, "range", "share", "range", ""],
+        ["  whole", *_value_and_bounds(split.step, factor), "", "", ""],
+    ]
+    for cause, time in split.causes.items():
+        share_cells = ["", "", ""]
+        if share := split.shares[cause]:
+            share_cells = [numbers.percent(share.share), _percent_bounds(share), _cause_note(cause, split)]
+        rows.append([f"  {cause}", *_value_and_bounds(time, factor), *share_cells])
+    return columns.aligned(rows, "<>>>><", "")
+
+
+def _cause_note(cause: causes.Cause, split: explanation.Split) -> str:
+    if cause == "compute" and split.format == "GT4Py":
+        return "the programs' kernels"
+    if cause == "compute" and not split.shares["python"]:
+        return f"{_CAUSE_NOTES[cause]}, with any Python overhead"
+    return _CAUSE_NOTES[cause]
+
+
+def _scaling_table(points: Sequence[series.LogPoint]) -> list[str]:
     unit, factor = unit_of(points[0].split.step_s or 1)
     rows = [["ranks", unit, "speed-up", "if strong", "if weak", "communication %", "waiting %"]]
     for point in points:
-        shares = (point.split.shares[cause] for cause in ("communication", "imbalance"))
+        step, _ = _value_and_bounds(point.split.step, factor)
         rows.append(
             [
                 f"{point.ranks:,}",
-                _ranged(point.split.step, factor)[0],
+                step,
                 f"{point.speedup:.2f}" if point.speedup else "unknown",
-                *(numbers.percent(share, decimals=0) for share in (point.strong_efficiency, point.weak_efficiency)),
-                *(_span(s.low, s.high, 100, ".1f") or f"{s.share * 100:.1f}" if s else "unknown" for s in shares),
+                numbers.percent(point.strong_efficiency, decimals=0),
+                numbers.percent(point.weak_efficiency, decimals=0),
+                _percentages(point.split.shares["communication"]),
+                _percentages(point.split.shares["imbalance"]),
             ]
         )
     title = "Scaling. A log does not say whether the problem grew with the ranks, so here are both efficiencies."
     return [title, *columns.aligned(rows, ">" * len(rows[0]))]
 
 
-def _amount(share: explanation.Share) -> str:
-    return f"{_span(share.low, share.high, 100, '.1f') or f'{share.share * 100:.1f}'} %"
+def _difference_table(gap: comparison.Gap) -> list[str]:
+    unit, factor = unit_of(gap.baseline.step_s or 1)
+    rows = [[units.printable(f"Difference in {gap.scope}"), unit, "range", ""]]
+    if gap.difference_s is not None:
+        rows.append(["  whole", f"{gap.difference_s * factor:+.2f}", "", ""])
+    notes = _KERNEL_AND_HOST_NOTES if gap.candidate.host or gap.candidate.kernels else {}
+    for cause, time in gap.causes.items():
+        rows.append([f"  {cause}", *_value_and_bounds(time, factor, "+"), notes.get(cause, "")])
+    return columns.aligned(rows, "<>><", "")
 
 
-def _ranged(value: Bounds | None, factor: float, sign: str = "") -> list[str]:
-    if value is None:
+def _pair_table(gap: comparison.Gap) -> list[str]:
+    """Return the longest of the timers that both sides have, in the report's order, and notes on the others."""
+    shared = [pair for pair in gap.timers if pair.baseline_s is not None and pair.candidate_s is not None]
+    longest = sorted(shared, key=lambda pair: -max(pair.baseline_s or 0, pair.candidate_s or 0))[:_MOST_PAIRS]
+    has_means = any(pair.mean_ratio for pair in shared)
+    rows = [["Timer", "baseline", "candidate", "ratio", "of the means" if has_means else "", ""]]
+    rows += [_pair_row(pair) for pair in shared if pair in longest]
+    notes = [f"The statistic is {gap.statistic}."]
+    if has_means:
+        notes.append("The means leave out first calls.")
+    if len(shared) > len(longest):
+        notes.append(f"{len(shared) - len(longest):,} shorter timers are in the JSON.")
+    notes += _only_in("baseline", [pair.name for pair in gap.timers if pair.baseline_s and pair.candidate_s is None])
+    notes += _only_in("candidate", [pair.name for pair in gap.timers if pair.candidate_s and pair.baseline_s is None])
+    return [*columns.aligned(rows, "<>>>><", ""), *columns.paragraph(" ".join(notes))]
+
+
+def _pair_row(pair: timer_matching.TimerPair) -> list[str]:
+    name = columns.shortened(units.printable(pair.name), _PAIR_NAME_WIDTH)
+    times = [units.format_duration(time_s or 0) for time_s in (pair.baseline_s, pair.candidate_s)]
+    ratios = ["" if ratio is None else f"{ratio:.2f}" for ratio in (pair.ratio, pair.mean_ratio)]
+    return [f"  {name}", *times, *ratios, pair.note or ""]
+
+
+def _only_in(side: str, names: Sequence[str]) -> Iterator[str]:
+    if names:
+        listed = ", ".join(names[:_MOST_NAMES])
+        if len(names) > _MOST_NAMES:
+            listed += f" and {len(names) - _MOST_NAMES:,} more"
+        yield f"Only the {side} has {listed}."
+
+
+def _change(difference_s: float) -> str:
+    if not difference_s:
+        return "as fast"
+    direction = "slower" if difference_s > 0 else "faster"
+    return f"{units.format_duration(abs(difference_s))} {direction}"
+
+
+def _percentages(share: explanation.Share | None) -> str:
+    """Spell a share in percent, without the sign: as its bounds, or as one number if they print alike."""
+    if share is None:
+        return "unknown"
+    return _percent_bounds(share) or f"{share.share * 100:.1f}"
+
+
+def _percent_bounds(share: explanation.Share) -> str:
+    return _from_to(f"{share.low * 100:.1f}", f"{share.high * 100:.1f}")
+
+
+def _value_and_bounds(time: Bounds | None, factor: float, sign: str = "") -> list[str]:
+    """Return two cells. `sign` is "+" for a difference."""
+    if time is None:
         return ["unknown", ""]
-    return [f"{value.s * factor:{sign}z.2f}", _span(value.low_s, value.high_s, factor, f"{sign}z.2f")]
+    value, low, high = (f"{time_s * factor:{sign}z.2f}" for time_s in (time.s, time.low_s, time.high_s))
+    return [value, _from_to(low, high)]
 
 
-def _span(low: float, high: float, factor: float, style: str) -> str:
-    ends = f"{low * factor:{style}}", f"{high * factor:{style}}"
-    return " to ".join(ends) if ends[0] != ends[1] else ""
+def _from_to(low: str, high: str) -> str:
+    """Join the ends of bounds, or return nothing if they are the same."""
+    return f"{low} to {high}" if low != high else ""
