@@ -3,9 +3,15 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP := python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INSTALL := $(BIN)/$(PIP)
-# A rank that fails before a collective would leave the others waiting.
+# How many tests run at once.
+WORKERS ?= 2
+PYTEST_IN_PARALLEL := python -m pytest --numprocesses $(WORKERS) --dist worksteal
+# Ranks outnumber the cores, so one that waits must not spin on the core that its neighbour needs.
+POLITE_MPI := MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=100
+# With -x, because a rank that fails before a collective would leave the others waiting.
 on_ranks = for ranks in 1 2 3 4 5 6; do \
-	MPIEXEC_TIMEOUT=600 $(1)/mpiexec -n $$ranks $(1)/python -m pytest mpi_tests -m '$(2)' --with-mpi -q -x -p no:cacheprovider || exit; \
+	MPIEXEC_TIMEOUT=600 $(POLITE_MPI) $(1)/mpiexec -n $$ranks \
+	$(1)/python -m pytest mpi_tests -m '$(2)' --with-mpi -q -x -p no:cacheprovider || exit; \
 	done
 
 # GHEX takes minutes to build and is tied to its environment's path and MPI, so that is kept whole, by their pins.
@@ -41,9 +47,8 @@ pictures: setup
 	cp haloperf-runs/pictures/report/verdict.png haloperf-runs/pictures/report/imbalance.png docs/
 
 test: setup
-	$(BIN)/python -m pytest tests
-	$(BIN)/python -m pytest mpi_tests -m 'not mpi and not ghex'
-	$(call on_ranks,$(BIN),mpi and not ghex)
+	$(BIN)/$(PYTEST_IN_PARALLEL)
+	$(call on_ranks,$(BIN),mpi)
 
 $(GHEX_VENV)/.built: pyproject.toml constraints.txt
 	test -x $(GHEX_BIN)/python || $(PYTHON) -m venv $(GHEX_VENV)
@@ -53,7 +58,7 @@ $(GHEX_VENV)/.built: pyproject.toml constraints.txt
 	touch $@
 
 test-ghex: $(GHEX_VENV)/.built
-	$(GHEX_BIN)/python -m pytest mpi_tests -m 'ghex and not mpi'
+	$(GHEX_BIN)/python -m pytest mpi_tests -m ghex
 	$(call on_ranks,$(GHEX_BIN),mpi and ghex)
 
 $(ICON4PY_VENV)/.built: pyproject.toml
@@ -65,10 +70,10 @@ $(ICON4PY_VENV)/.built: pyproject.toml
 
 # The first test compiles the stencils.
 test-icon4py: $(ICON4PY_VENV)/.built
-	PATH=$(ICON4PY_BIN):$$PATH $(KEEP_STENCILS) HALOPERF_TEST_TIMEOUT=900 $(ICON4PY_BIN)/python -m pytest mpi_tests/icon4py --timeout 1000
+	PATH=$(ICON4PY_BIN):$$PATH $(KEEP_STENCILS) HALOPERF_TEST_TIMEOUT=900 $(ICON4PY_BIN)/python -m pytest mpi_tests/icon4py -m icon4py --timeout 1000
 
 test-wheel: setup
-	$(BIN)/python -m pytest tests/wheel
+	$(BIN)/python -m pytest tests -m wheel
 
 $(VENV)/openmpi/.installed: $(VENV)/.installed
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
@@ -76,9 +81,10 @@ $(VENV)/openmpi/.installed: $(VENV)/.installed
 	touch $@
 
 # Needs root. In a network namespace of its own, Slurm can reach nothing and nothing can reach it.
+# Only one folder is collected, because importing the other tests would start MPI in pytest's process.
 test-slurm: $(VENV)/openmpi/.installed
-	unshare --net $(BIN)/python -m pytest mpi_tests/slurm
-	unshare --net $(<D)/bin/python -m pytest mpi_tests/slurm
+	unshare --net $(BIN)/python -m pytest mpi_tests/slurm -m slurm
+	unshare --net $(<D)/bin/python -m pytest mpi_tests/slurm -m slurm
 
 lint: setup
 	$(INSTALL) --editable '.[lint]'
@@ -93,12 +99,12 @@ $(VENV)/nvrtc/.installed: $(VENV)/.installed
 	touch $@
 
 test-cuda: $(VENV)/nvrtc/.installed
-	PYTHONPATH=$(<D) LD_LIBRARY_PATH=$(abspath $(<D))/nvidia/cuda_nvrtc/lib $(BIN)/python -m pytest tests/cuda -q
+	PYTHONPATH=$(<D) LD_LIBRARY_PATH=$(abspath $(<D))/nvidia/cuda_nvrtc/lib $(BIN)/python -m pytest tests -m cuda -q
 
 CUDA ?= 12
 test-gpu: setup
 	$(BIN)/python -c 'import cupy' 2>/dev/null || $(INSTALL) 'cupy-cuda$(CUDA)x[ctk]'
-	$(BIN)/python -m pytest tests/gpu
+	$(BIN)/python -m pytest tests -m gpu
 
 benchmarks: $(GHEX_VENV)/.built $(if $(filter fidelity,$(or $(NAMES),fidelity)),$(ICON4PY_VENV)/.built)
 	ICON4PY_PYTHON=$(ICON4PY_BIN)/python $(KEEP_STENCILS) $(GHEX_BIN)/python -m analysis.benchmarks $(NAMES)

@@ -9,17 +9,23 @@ from tests.support import launching
 from tests.support.launching import SMALL, assert_fails_once, haloperf
 
 EMULATED = (*SMALL, "--device", "emulated")
+# The clock of the progress lines runs fast, so that the first line follows the first round of steps.
+PROMPT_HALOPERF = """
+import runpy, time
+time.monotonic = lambda real=time.monotonic: 30 * real()
+runpy.run_module("haloperf", run_name="__main__")"""
 
 
 @pytest.fixture
 def long_job(tmp_path):
     """A job that has begun to time, and its ranks."""
-    with (log := tmp_path / "log").open("w") as output:
-        job = launching.start(
-            "-m", "haloperf", *EMULATED, "--steps", 99999, "--out", tmp_path / "run", ranks=2, output=output
-        )
+    log = tmp_path / "log"
+    options = *EMULATED, "--steps", 99999, "--watchdog", 0, "--out", tmp_path / "run"
+    with log.open("w") as output:
+        job = launching.start("-c", PROMPT_HALOPERF, *options, ranks=2, output=output)
     launching.wait_until(lambda: "s left" in log.read_text(), "progress")
-    yield job, [p for p in psutil.Process(job.pid).children(recursive=True) if p.name().startswith("python")]
+    children = psutil.Process(job.pid).children(recursive=True)
+    yield job, [child for child in children if child.name().startswith("python")]
     job.terminate()
     job.wait(30)
 
@@ -31,7 +37,7 @@ def test_a_signal_stores_the_finished_steps(long_job, tmp_path, number):
     job.wait(60)
     explained = launching.json_of("explain", tmp_path / "run")
     assert 0 < explained["steps"]["real"] < 99999
-    assert any(w["kind"] == "partial" and number.name in w["message"] for w in explained["warnings"])
+    assert number.name in {warning["kind"]: warning["message"] for warning in explained["warnings"]}["partial"]
 
 
 def test_a_killed_rank_leaves_nothing_that_looks_complete(long_job, tmp_path):

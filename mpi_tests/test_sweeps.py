@@ -19,11 +19,18 @@ if what == "crash":
     sys.stderr.write("(GTL DEBUG: 0) cuIpcOpenMemHandle: invalid argument\\n")
     os.abort()
 if what == "hang":
-    os.fork() or os.setsid()
+    if os.fork() == 0:
+        os.setsid()
+        open(os.path.join(os.path.dirname(__file__), "hanging"), "w").close()
     time.sleep(1000)
 if what == "corrupt":
     from haloperf.replay.exchange import requests
     requests.PersistentTransfer.post = requests.PersistentTransfer.wait = lambda self: None
+"""
+# The sweep's clock jumps once a launch hangs, so that the timeout can be far longer than any healthy launch.
+JUMPING_CLOCK = """
+import os, time
+time.monotonic = lambda real=time.monotonic: real() + (1000 if os.path.exists("hanging") else 0)
 """
 
 
@@ -48,13 +55,13 @@ def words(text):
 
 def test_failures_are_rows_and_the_sweep_goes_on(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(MISCHIEF)
-    text = f'{ARGS}repeats = 2\ntimeout_s = 15\nenv.PYTHONPATH = "{tmp_path}:{launching.ROOT}"\n'
-    done = sweep(tmp_path, text + 'vary.env.MISCHIEF = ["crash", "hang", "corrupt", false]')
+    text = f'{ARGS}repeats = 2\ntimeout_s = 900\nenv.PYTHONPATH = "{tmp_path}:{launching.ROOT}"\n'
+    done = sweep(tmp_path, text + 'vary.env.MISCHIEF = ["crash", "hang", "corrupt", false]', patch=JUMPING_CLOCK)
     assert done.returncode == 0, done.stderr
-    found = rows(tmp_path)
-    assert [row["status"] for row in found] == [*["crashed"] * 2, "timeout", *["wrong-halo"] * 2, *["ok"] * 2]
-    assert "cuIpcOpenMemHandle" in found[0]["log_tail"]
-    assert "by IPC" in found[0]["explanation"]
+    launches = rows(tmp_path)
+    assert [row["status"] for row in launches] == [*["crashed"] * 2, "timeout", *["wrong-halo"] * 2, *["ok"] * 2]
+    assert "cuIpcOpenMemHandle" in launches[0]["log_tail"]
+    assert "by IPC" in launches[0]["explanation"]
     assert done.stdout.endswith("Recommended:\n  unset MISCHIEF\n")
     assert not leftovers(tmp_path)
 
@@ -119,20 +126,20 @@ def test_the_ready_sweeps_are_valid(path):
 
 def findings(*arguments, **options):
     done = haloperf("doctor", "--format", "json", *arguments, **options)
-    return done.returncode, {found["topic"]: found for found in json.loads(done.stdout)["findings"]}
+    return done.returncode, {finding["topic"]: finding for finding in json.loads(done.stdout)["findings"]}
 
 
 @pytest.mark.parametrize("ranks", [None, 2])
 def test_the_doctor_works_alone_and_on_ranks(ranks):
-    code, found = findings(ranks=ranks, env={"MPICH_GPU_IPC_ENABLED": "1"})
-    assert found["Launcher"]["status"] == "ok"
-    assert found["Ranks"]["text"] == "2 ranks on 1 node, 2 on each."
-    assert "ignores MPICH_GPU_IPC_ENABLED" in found["Variables"]["text"]
+    code, by_topic = findings(ranks=ranks, env={"MPICH_GPU_IPC_ENABLED": "1"})
+    assert by_topic["Launcher"]["status"] == "ok"
+    assert by_topic["Ranks"]["text"] == "2 ranks on 1 node, 2 on each."
+    assert "ignores MPICH_GPU_IPC_ENABLED" in by_topic["Variables"]["text"]
     assert code == 1
 
 
 def test_the_doctor_says_why_gpu_buffers_cannot_be_sent():
-    _, found = findings(standin=True)
-    assert found["CuPy"]["status"] == "ok"
-    assert found["GPU-aware MPI"]["status"] == "problem"
-    assert "--gpu-buffers staged" in found["GPU-aware MPI"]["text"]
+    _, by_topic = findings(standin=True)
+    assert by_topic["CuPy"]["status"] == "ok"
+    assert by_topic["GPU-aware MPI"]["status"] == "problem"
+    assert "--gpu-buffers staged" in by_topic["GPU-aware MPI"]["text"]

@@ -9,6 +9,8 @@ from haloperf.results import reading, traffic
 from haloperf.workload.grid import halos, partition, source
 from tests.support import launching
 
+pytestmark = pytest.mark.icon4py
+
 PROGRAMS = {"compute_mass_flux", "compute_divergence_of_fluxes_of_rho_and_theta", "mo_math_divrot_rot_vertex_ri_dsl"}
 
 

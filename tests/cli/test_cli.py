@@ -5,7 +5,10 @@ import pytest
 from tests.support import building, constructed, launching
 from tests.support.launching import SMALL, assert_fails_once, haloperf
 
-WITHOUT_MPI = "import sys; sys.modules.update(dict.fromkeys(['mpi4py', 'numba', 'cupy']))"
+
+def without(*packages):
+    """Return a patch after which these packages cannot be imported."""
+    return f"import sys; sys.modules.update(dict.fromkeys({packages}))"
 
 
 @pytest.mark.parametrize(
@@ -75,16 +78,24 @@ def test_without_steps_sampling_ends_by_itself_and_interleaves_the_modes(tmp_pat
     assert len(set(map(tuple, rounds))) > 1
 
 
-@pytest.mark.parametrize("command", ["table", "explain"])
-def test_a_stored_run_needs_no_mpi(tmp_path, command):
+@pytest.mark.parametrize(
+    ("arguments", "missing"),
+    [
+        (["table", "."], ["mpi4py", "cupy", "numba"]),
+        (["explain", "."], ["mpi4py", "cupy"]),
+        (["compare", ".", "."], ["mpi4py", "cupy"]),
+    ],
+    ids=["table", "explain", "compare"],
+)
+def test_a_stored_run_needs_no_mpi(tmp_path, arguments, missing):
     constructed.store(tmp_path)
-    done = haloperf(command, tmp_path, patch=WITHOUT_MPI)
+    done = haloperf(*arguments, cwd=tmp_path, patch=without(*missing))
     assert done.returncode == 0, done.stderr
     assert "Measured: nothing\nModelled: everything" in done.stdout
 
 
 def test_a_run_without_mpi_gets_the_fix():
-    assert_fails_once(haloperf(patch=WITHOUT_MPI), 2, "pip install mpich")
+    assert_fails_once(haloperf(patch=without("mpi4py", "cupy", "numba")), 2, "pip install mpich")
 
 
 def test_fields_that_do_not_fit_the_gpu_are_refused(tmp_path):

@@ -6,6 +6,8 @@ import pytest
 from haloperf.devices import selection
 from tests.support import building, launching, reference
 
+pytestmark = pytest.mark.gpu
+
 
 def device_of(plan):
     selection.choose("cuda", 0)

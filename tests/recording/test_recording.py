@@ -12,7 +12,7 @@ from haloperf.recording import public, recorder
 from haloperf.results import reading
 from haloperf.system import clock_offset
 from haloperf.workload import loading
-from tests.support import constructed, launching
+from tests.support import constructed, fake_time, launching
 
 
 @pytest.fixture
@@ -194,18 +194,22 @@ def test_a_recording_becomes_a_workload_with_its_costs(spend, tmp_path):
 
 def test_device_regions_are_timed_by_events_and_hide_the_host(tmp_path):
     program = f"""
-import cupy, haloperf, time
+from tests.support import fake_time
+clock = fake_time.for_one_process()
+import cupy, haloperf
 from haloperf.devices import cuda_kernels
 kernel = haloperf.region("kernel", device=True)(cuda_kernels.hold(0.03))
 for step in range(9):
     haloperf.mark_step()
     kernel()
-    time.sleep(0.01)
+    clock.sleep(0.01)
 haloperf.store({str(tmp_path)!r})"""
     assert launching.python("-c", program, standin=True).returncode == 0
-    found = haloperf.explain(tmp_path)
-    assert (found["device"], found["causes"]["compute"]["s"]) == ("cuda", pytest.approx(0.03, rel=0.1))
-    assert found["causes"]["python"]["s"] < 0.005 < found["details"]["python"]["hidden"]["s"]
+    explanation = haloperf.explain(tmp_path)
+    assert explanation["device"] == "cuda"
+    compute, python = explanation["causes"]["compute"], explanation["causes"]["python"]
+    times_s = compute["s"], python["s"], explanation["details"]["python"]["hidden"]["s"]
+    assert times_s == pytest.approx((0.03, 0, 0.01), abs=20 * fake_time.TICK_S)
 
 
 def test_clocks_are_aligned_in_spite_of_a_descheduled_rank():

@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PYTHONS = os.environ.get("WHEEL_PYTHONS", sys.executable).split()
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.wheel, pytest.mark.timeout(900)]
 
 
 def call(*words, cwd, check=True):
