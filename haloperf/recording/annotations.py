@@ -15,20 +15,23 @@ _DOMAIN = "haloperf"
 
 
 class Annotator:
-    """Holds the libraries that the variable names."""
+    """Announces regions to the profilers that HALOPERF_ANNOTATE names."""
 
     def __init__(self) -> None:
-        self._modules = {name: _load(name) for name in os.environ.get(VARIABLE, "").lower().replace(",", " ").split()}
+        names = os.environ.get(VARIABLE, "").lower().replace(",", " ").split()
+        self._modules = {name: _load(name) for name in names}
 
     def around(self, region: regions.Region, name: str) -> regions.Region:
-        """Make a region announce itself to each of them."""
+        """Wrap a region so that each profiler sees it under this name. Without profilers it is returned as it is."""
         if nvtx := self._modules.get("nvtx"):
             push = functools.partial(nvtx.push_range, name, domain=_DOMAIN)
-            region = regions.Around(region, push, functools.partial(nvtx.pop_range, _DOMAIN))
+            pop = functools.partial(nvtx.pop_range, _DOMAIN)
+            region = regions.Around(region, push, pop)
         if itt := self._modules.get("itt"):
             domain = itt.Domain(_DOMAIN)
             begin = functools.partial(itt.task_begin, domain, itt.StringHandle(name))
-            region = regions.Around(region, begin, functools.partial(itt.task_end, domain))
+            end = functools.partial(itt.task_end, domain)
+            region = regions.Around(region, begin, end)
         return region
 
 

@@ -1,4 +1,4 @@
-"""One list of events that holds every rank's steps. What a step lacks takes no time in it."""
+"""The template: one list of events that holds the steps of every rank. An event that a step lacks takes no time."""
 
 import bisect
 import collections
@@ -15,40 +15,70 @@ from haloperf.results import run, timer_tree
 MOST_EVENTS: Final = 20_000
 
 
+class _Index:
+    """Finds keys in a sequence without walking through it."""
+
+    def __init__(self, keys: Sequence[Key]) -> None:
+        self._positions = collections.defaultdict(list)
+        for position, key in enumerate(keys):
+            self._positions[key].append(position)
+
+    def find(self, key: Key, start: int) -> int | None:
+        """Return the first position of a key from `start` on, or None if there is none."""
+        positions = self._positions.get(key, [])
+        skipped = bisect.bisect_left(positions, start)
+        return positions[skipped] if skipped < len(positions) else None
+
+
 def merged(sequences: Iterable[Sequence[Key]]) -> list[Key]:
-    """Return a sequence that has each of these in it, in its order. They must have the same exchanges."""
-    whole: list[Key] = []
+    """Return a template that holds each of these sequences, in its order. They must have the same exchanges."""
+    template: list[Key] = []
     for sequence in sequences:
-        joined, taken, where = [], 0, _positions(whole)
-        for key in sequence:
-            if (found := _next(where, key, taken)) is None:
-                joined.append(key)
-            else:
-                joined += whole[taken : found + 1]
-                taken = found + 1
-        if len(whole := joined + whole[taken:]) > MOST_EVENTS:
+        template = _with_missing_keys(template, sequence)
+        if len(template) > MOST_EVENTS:
             raise InputError(
                 f"The steps have more than {MOST_EVENTS:,} different parts. Use fewer regions, with names that are the "
                 "same in every step."
             )
-    return whole
+    return template
 
 
-def places(template: Sequence[Key], sequence: Iterable[Key]) -> list[int]:
-    """Find a sequence that was merged into the template."""
-    found, where = [-1], _positions(template)
+def _with_missing_keys(template: list[Key], sequence: Sequence[Key]) -> list[Key]:
+    """Walk along the template and the sequence together, and insert each key that the rest of the template lacks."""
+    index = _Index(template)
+    extended = []
+    copied = 0
     for key in sequence:
-        found.append(_next(where, key, found[-1] + 1) or 0)
-    return found[1:]
+        position = index.find(key, start=copied)
+        if position is None:
+            extended.append(key)
+        else:
+            extended += template[copied : position + 1]
+            copied = position + 1
+    return extended + template[copied:]
+
+
+def positions_in(template: Sequence[Key], sequence: Iterable[Key]) -> list[int]:
+    """Return the position in the template of each key of a sequence that was merged into it."""
+    index = _Index(template)
+    positions = []
+    start = 0
+    for key in sequence:
+        position = index.find(key, start)
+        if position is None:
+            raise ValueError(f"The template lacks {key}.")
+        positions.append(position)
+        start = position + 1
+    return positions
 
 
 def events_of(template: Sequence[Key]) -> list[run.Event]:
-    """Name each event's section after its outermost region."""
+    """Return the run's events. An event's section is its outermost region."""
     return [
         run.Event(
             kind=key.kind,
             name=key.name or steps.END,
-            section=key.path[0][0] if key.path else timer_tree.STEP_TIMER,
+            section=key.path[0].region if key.path else timer_tree.STEP_TIMER,
             substep=0,
             exchange=key.is_exchange,
         )
@@ -57,37 +87,33 @@ def events_of(template: Sequence[Key]) -> list[run.Event]:
 
 
 def timers_of(template: Sequence[Key]) -> list[run.Timer]:
-    """A timer that holds only kernels is on the device's clock."""
-    return [
-        msgspec.structs.replace(timer, clock="device")
-        if all(template[number].kind == "program" for call in timer.calls for number in call)
-        else timer
-        for timer in timer_tree.tree_of(_paths(template))
-    ]
+    """Return the run's timers. A timer that holds only kernels is on the device's clock."""
+    timers = []
+    for timer in timer_tree.tree_of(_open_timers(template)):
+        kinds = {template[position].kind for call in timer.calls for position in call}
+        timers.append(msgspec.structs.replace(timer, clock="device") if kinds == {"program"} else timer)
+    return timers
 
 
-def _paths(template: Sequence[Key]) -> Iterator[timer_tree.OpenTimers]:
-    started: dict[str, int] = {}
-    for index, key in enumerate(template):
-        calls: dict[str, object] = {timer_tree.STEP_TIMER: 0}
-        for depth, (name, _) in enumerate(key.path, 1):  # A region inside itself counts once.
-            calls.setdefault(f"{name} (region)" if name == timer_tree.TOTAL_TIMER else name, key.path[:depth])
+def _open_timers(template: Sequence[Key]) -> Iterator[timer_tree.OpenTimers]:
+    """Yield the timers that are open during each event, each with a value that tells its calls apart."""
+    exchange_starts: dict[str, int] = {}
+    for position, key in enumerate(template):
+        call_by_timer: dict[str, object] = {timer_tree.STEP_TIMER: 0}
+        for depth, call in enumerate(key.path, start=1):
+            # A region inside itself counts once, as its outer call.
+            call_by_timer.setdefault(_timer_name(call.region), key.path[:depth])
         if key.kind == "pack":
-            started[key.name] = index
-        if key.kind == "sync" or key.name == steps.DRAIN:
-            calls.setdefault(key.name if key.kind == "program" else f"{key.name or timer_tree.STEP_TIMER}.sync", index)
+            exchange_starts[key.name] = position
+        if key.kind == "program" and key.name == steps.DRAIN:
+            call_by_timer.setdefault(steps.DRAIN, position)
+        elif key.kind == "sync":
+            call_by_timer.setdefault(f"{key.name or timer_tree.STEP_TIMER}.sync", position)
         elif key.is_exchange:
-            calls.setdefault(f"{key.name}.exch", started[key.name])
-        yield [(name, "host", call) for name, call in calls.items()]
+            call_by_timer.setdefault(f"{key.name}.exch", exchange_starts[key.name])
+        yield [(name, "host", call) for name, call in call_by_timer.items()]
 
 
-def _positions(keys: Sequence[Key]) -> dict[Key, list[int]]:
-    where = collections.defaultdict(list)
-    for position, key in enumerate(keys):
-        where[key].append(position)
-    return dict(where)
-
-
-def _next(where: dict[Key, list[int]], key: Key, first: int) -> int | None:
-    positions = where.get(key, [])
-    return positions[at] if (at := bisect.bisect_left(positions, first)) < len(positions) else None
+def _timer_name(region: str) -> str:
+    """Keep a region apart from the timer table's own row of the same name."""
+    return f"{region} (region)" if region == timer_tree.TOTAL_TIMER else region

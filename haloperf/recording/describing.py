@@ -1,7 +1,8 @@
-"""The description of a recorded run."""
+"""The description of a recorded run, which is all that is stored besides the times."""
 
 import dataclasses
 import datetime
+import itertools
 import os
 import socket
 import sys
@@ -9,143 +10,193 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from haloperf.recording import common_events, exchange_points, recorder, step_selection, steps
-from haloperf.results import environment as variables
-from haloperf.results import run
+from haloperf.recording import blocks, common_events, exchange_points, recorder, step_selection, steps
+from haloperf.results import environment, provenance, run
 from haloperf.system import machine, placement
-
-_DIMS = ("cell", "edge", "vertex")
 
 
 @dataclasses.dataclass(frozen=True)
-class Place:
-    """What one rank knows of itself."""
+class RankFacts:
+    """What one rank knows of itself. `halos` is keyed by the names of the exchanges."""
 
     rank: run.Rank
-    environment: dict[str, str]
+    variables: dict[str, str]
     halos: dict[str, exchange_points.Halo]
-    cells: int
+    owned_cells: int
 
 
-def place_of(own: recorder.Recorder) -> Place:
-    """Describe this rank."""
-    gpu = own.gpu.describe() if own.gpu else None
-    rank = run.Rank(host=socket.gethostname(), cpus=machine.usable_cpus(), gpu=gpu, launch_cost_s=0.0, shares={})
-    return Place(rank, variables.recorded(os.environ), {name: p.halo for name, p in own.points.items()}, own.cells)
+def facts_of_this_rank(recording: recorder.Recorder) -> RankFacts:
+    """Describe this rank, for rank 0 to gather."""
+    gpu = recording.state.gpu.describe() if recording.state.gpu else None
+    return RankFacts(
+        rank=run.Rank(host=socket.gethostname(), cpus=machine.usable_cpus(), gpu=gpu, launch_cost_s=0.0, shares={}),
+        variables=environment.recorded(os.environ),
+        halos={name: point.halo for name, point in recording.points.items()},
+        owned_cells=recording.owned_cells,
+    )
 
 
 def describe(
-    own: recorder.Recorder, places: Sequence[Place], plan: step_selection.Selection, timing: steps.Timing
+    recording: recorder.Recorder,
+    by_rank: Sequence[RankFacts],
+    selection: step_selection.Selection,
+    timing: steps.Timing,
 ) -> run.Run:
-    """Describe the run on rank 0."""
-    used = list(dict.fromkeys(key.name for key in plan.template if key.kind == "post"))
-    ranks = tuple(_rank(number, places, used) for number in range(len(places)))
-    environment, cells = places[0].environment, sum(place.cells for place in places)
-    libraries, ignored = machine.libraries("numpy", *own.libraries), []
-    if own.peers.comm is not None:
+    """Describe the whole run. Call this on rank 0."""
+    exchanges = list(dict.fromkeys(key.name for key in selection.template if key.kind == "post"))
+    ranks = tuple(_rank(number, by_rank, exchanges) for number in range(len(by_rank)))
+    cells = sum(facts.owned_cells for facts in by_rank)
+    run_provenance = _provenance(recording, timing, assumes_size=cells == 0 and len(ranks) > 1)
+
+    libraries = machine.libraries("numpy", *recording.libraries)
+    ignored_variables = []
+    if recording.state.peers.comm is not None:
         from haloperf.system import mpi_library
 
-        libraries, ignored = libraries | {"mpi": mpi_library.version()}, mpi_library.ignored(environment)
-    by_metrics = "gt4py" in own.libraries
-    kernels = "by CUDA events" if timing.queued else "by GT4Py's metrics" if by_metrics else "on the host"
-    compute = (
-        "device regions" if timing.queued else "kernels and innermost regions" if by_metrics else "innermost regions"
-    )
-    modelled = [f"{compute} count as compute, and all other time outside exchanges as Python"]
-    modelled += ["across rank counts, the problem's size is taken to be the same"] * (not cells and len(ranks) > 1)
+        libraries["mpi"] = mpi_library.version()
+        ignored_variables = mpi_library.ignored(by_rank[0].variables)
+
+    warnings = [
+        *_mode_warnings(recording, selection),
+        *_exchange_warnings(by_rank, selection, exchanges),
+        _gpu_timing_warning(recording, timing),
+        *selection.warnings,
+        placement.oversubscribed(ranks),
+        placement.shared_gpu(ranks),
+    ]
+    mode = "all" if len(selection.modes) > 1 else selection.modes[0]
+    device = "cuda" if any(rank.gpu for rank in ranks) else "cpu"
     return run.Run(
         format=run.FORMAT_VERSION,
-        started=datetime.datetime.fromtimestamp(own.started).astimezone(),
+        started=datetime.datetime.fromtimestamp(recording.started).astimezone(),
         finished=datetime.datetime.now().astimezone(),
-        settings=settings("all" if plan.modes[1:] else plan.modes[0], "cuda" if any(r.gpu for r in ranks) else "cpu"),
-        grid=run.GridSummary(name=run.OWN, kind=run.OWN, points=dict.fromkeys(_DIMS, 0) | {"cell": cells}, path=None),
+        settings=_settings(mode, device),
+        grid=run.GridSummary(name=run.OWN, kind=run.OWN, points={"cell": cells, "edge": 0, "vertex": 0}, path=None),
         synchronous=not timing.queued,
-        measured=f"the program's own steps and whole exchange calls; its kernels, {kernels}",
-        modelled="; ".join(modelled),
+        provenance=run_provenance,
+        measured=provenance.spelled(run_provenance, "measured"),
+        modelled=provenance.spelled(run_provenance, "modelled"),
         halos_checked=False,
         checksum=None,
-        warnings=(*_caveats(own, places, plan, timing, used), *plan.warnings, *_placement(ranks)),
+        warnings=tuple(warning for warning in warnings if warning),
         machine=machine.describe(),
         libraries=libraries,
-        environment=environment,
+        environment=by_rank[0].variables,
         ranks=ranks,
-        exchanges={
-            name: run.ExchangeSummary(
-                dim=places[0].halos[name].dim,
-                bytes_per_point=max(place.halos[name].bytes_per_point for place in places),
-                opaque=True,
-            )
-            for name in used
-        },
+        exchanges={name: _exchange_summary(name, by_rank) for name in exchanges},
         links={},
-        events=tuple(common_events.events_of(plan.template)),
-        timers=tuple(common_events.timers_of(plan.template)),
+        events=tuple(common_events.events_of(selection.template)),
+        timers=tuple(common_events.timers_of(selection.template)),
         workload_toml="",
-        ignored_variables=tuple(ignored),
-        recording=run.Recording(command=tuple(_command()), steps=own.steps, steps_vary=plan.steps_vary),
+        ignored_variables=tuple(ignored_variables),
+        recording=run.Recording(command=_command(), steps=recording.finished_steps, steps_vary=selection.steps_vary),
     )
 
 
-def settings(mode: str, device: str) -> run.Settings:
-    """Fill in what only the replay chooses."""
-    chosen = {"mode": mode, "device": device, "cfl": "off", "levels": 1, "sync": "device", "overlap": False}
-    chosen |= {"halo_levels": None, "steps": None, "budget_s": 0, "warmup": recorder.WARMUP_STEPS, "inject": ()}
-    return msgspec.convert(dict.fromkeys(run.Settings.__struct_fields__, run.OWN) | chosen, run.Settings)
+def _provenance(recording: recorder.Recorder, timing: steps.Timing, *, assumes_size: bool) -> provenance.Provenance:
+    if timing.queued:
+        how_timed = "by CUDA events"
+        compute = "device regions"
+    elif recording.uses_gt4py_metrics:
+        how_timed = "by GT4Py's metrics"
+        compute = "kernels and innermost regions"
+    else:
+        how_timed = "on the host"
+        compute = "innermost regions"
+    facts = [
+        provenance.measured("the program's own steps and whole exchange calls"),
+        provenance.measured(f"its kernels, {how_timed}"),
+        provenance.modelled(f"{compute} count as compute, and all other time outside exchanges as Python"),
+    ]
+    if assumes_size:
+        facts.append(provenance.modelled("across rank counts, the problem's size is taken to be the same"))
+    return tuple(facts)
 
 
-def _command() -> Iterator[str]:
-    """Runs are shared, so an option that looks like a secret loses its value."""
-    words = [word.encode(errors="replace").decode() for word in sys.orig_argv]
-    for before, word in zip(["", *words], words, strict=False):
-        name, equals, _ = word.partition("=")
-        if equals and variables.looks_secret(name):
-            yield f"{name}=..."
-        else:
-            hidden = before.startswith("-") and "=" not in before and variables.looks_secret(before)
-            yield "..." if hidden else word if before else "python"
-
-
-def _rank(number: int, places: Sequence[Place], used: Sequence[str]) -> run.Rank:
-    shares = {
-        halo.dim: run.HeldPoints(level_ends=(halo.owned,) * 3, receives=halo.senders(number, len(places)))
-        for halo in (places[number].halos[name] for name in used)
+def _settings(mode: str, device: str) -> run.Settings:
+    """Fill in the settings of a replay. Those that the program chooses for itself read "own"."""
+    known = {
+        "mode": mode,
+        "device": device,
+        "cfl": "off",
+        "levels": 1,
+        "sync": "device",
+        "overlap": False,
+        "halo_levels": None,
+        "steps": None,
+        "budget_s": 0,
+        "warmup": blocks.WARMUP_STEPS,
+        "inject": (),
     }
-    differing = variables.differing(places[number].environment, places[0].environment)
-    return msgspec.structs.replace(places[number].rank, shares=shares, environment=differing)
+    return msgspec.convert(dict.fromkeys(run.Settings.__struct_fields__, run.OWN) | known, run.Settings)
 
 
-def _placement(ranks: Sequence[run.Rank]) -> Iterator[run.Caveat]:
-    return filter(None, (placement.oversubscribed(ranks), placement.shared_gpu(ranks)))
+def _command() -> tuple[str, ...]:
+    """Return the program's command line. Runs are shared, so an option that looks like a secret loses its value."""
+    words = [word.encode(errors="replace").decode() for word in sys.orig_argv]
+    if not words:
+        return ()
+    command = ["python"]
+    for previous, word in itertools.pairwise(words):
+        name, equals_sign, _ = word.partition("=")
+        if equals_sign and environment.looks_secret(name):
+            command.append(f"{name}=...")
+        elif previous.startswith("-") and "=" not in previous and environment.looks_secret(previous):
+            command.append("...")
+        else:
+            command.append(word)
+    return tuple(command)
 
 
-def _caveats(
-    own: recorder.Recorder,
-    places: Sequence[Place],
-    plan: step_selection.Selection,
-    timing: steps.Timing,
-    used: Sequence[str],
-) -> Iterator[run.Caveat]:
-    if own.asked != "real":
-        message = f"Mode {own.asked} {recorder.WRONG_RESULTS}. If its work depends on the values, so do the times."
+def _rank(number: int, by_rank: Sequence[RankFacts], exchanges: Sequence[str]) -> run.Rank:
+    facts = by_rank[number]
+    shares = {}
+    for name in exchanges:
+        halo = facts.halos[name]
+        shares[halo.dim] = run.HeldPoints(level_ends=(halo.owned,) * 3, receives=halo.senders(number, len(by_rank)))
+    differing = environment.differing(facts.variables, by_rank[0].variables)
+    return msgspec.structs.replace(facts.rank, shares=shares, environment=differing)
+
+
+def _exchange_summary(name: str, by_rank: Sequence[RankFacts]) -> run.ExchangeSummary:
+    halos = [facts.halos[name] for facts in by_rank]
+    bytes_per_point = max(halo.bytes_per_point for halo in halos)
+    return run.ExchangeSummary(dim=halos[0].dim, bytes_per_point=bytes_per_point, opaque=True)
+
+
+def _mode_warnings(recording: recorder.Recorder, selection: step_selection.Selection) -> Iterator[run.Caveat]:
+    requested = recording.state.requested_mode
+    if requested != "real":
+        message = f"Mode {requested} {recorder.WRONG_RESULTS}. If its work depends on the values, so do the times."
         yield run.Caveat(kind="wrong-results", message=message)
-    if own.asked == "all" and not plan.modes[1:]:
-        least = recorder.WARMUP_STEPS + len(run.MODES) * recorder.BLOCK_STEPS
-        yield run.Caveat(kind="few-samples", message=f"Only mode {plan.modes[0]} is stored: all need {least} steps.")
-    if len(places) > 1 and not plan.has_exchanges:
+    if requested == "all" and len(selection.modes) == 1:
+        needed = blocks.first_step(len(run.MODES))
+        message = f"Only mode {selection.modes[0]} is stored: all need {needed} steps."
+        yield run.Caveat(kind="few-samples", message=message)
+
+
+def _exchange_warnings(
+    by_rank: Sequence[RankFacts], selection: step_selection.Selection, exchanges: Sequence[str]
+) -> Iterator[run.Caveat]:
+    if len(by_rank) > 1 and not selection.has_exchanges:
         message = "No wrapped exchange ran, so any communication counts as compute or Python. See wrap_exchange."
         yield run.Caveat(kind="regions", message=message)
-    if len(places) > 2 and (assumed := [name for name in used if places[0].halos[name].receives is None]):
+    without_neighbours = [name for name in exchanges if by_rank[0].halos[name].receives is None]
+    if len(by_rank) > 2 and without_neighbours:
         message = (
-            f"The exchange '{assumed[0]}' has no neighbours given, so each rank is taken to wait for all others. If it "
-            "does not, waiting and communication are parted wrongly. Pass neighbours= to its wrapper."
+            f"The exchange '{without_neighbours[0]}' has no neighbours given, so each rank is taken to wait for all "
+            "others. If it does not, waiting and communication are parted wrongly. Pass neighbours= to its wrapper."
         )
         yield run.Caveat(kind="assumed-neighbours", message=message)
-    if timing.drains:
+
+
+def _gpu_timing_warning(recording: recorder.Recorder, timing: steps.Timing) -> run.Caveat | None:
+    if not timing.drains:
+        return None
+    if recording.uses_gt4py_metrics:
+        message = "GT4Py's metrics wait for the GPU after each program, so Python time shows that a queue would hide."
+    else:
         message = (
             "No region has device=True, so launches and waits for the GPU count as compute, and Python is hidden in it."
         )
-        if "gt4py" in own.libraries:
-            message = (
-                "GT4Py's metrics wait for the GPU after each program, so Python time shows that a queue would hide."
-            )
-        yield run.Caveat(kind="gpu-timing", message=message)
+    return run.Caveat(kind="gpu-timing", message=message)

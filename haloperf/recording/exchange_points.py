@@ -1,117 +1,147 @@
-"""An exchange point in a user's program, in each halo mode."""
+"""The places at which a user's program exchanges halos, and what happens there in each halo mode."""
 
 import operator
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 
 from haloperf.errors import InputError
-from haloperf.recording import gpu, regions
+from haloperf.recording import gpu, regions, state
 from haloperf.recording.regions import Mark
-
-if TYPE_CHECKING:
-    from haloperf.recording import recorder
 
 MOST_ASSUMED_RANKS: Final = 512
 _R = TypeVar("_R")
 
 
 class Halo(NamedTuple):
-    """What one rank receives from whom, in points of `bytes_per_point`; 0 is unknown. None is from all others."""
+    """What one rank receives in an exchange.
+
+    `receives` maps each sender to its number of points, and is None if the senders are unknown. `bytes_per_point`
+    and `owned`, the number of points that the rank owns, are 0 if they are unknown.
+    """
 
     dim: str
     receives: dict[int, int] | None
     bytes_per_point: int
     owned: int = 0
 
-    def senders(self, rank: int, ranks: int) -> dict[int, int]:
-        """Spell out who sends. A negative rank is MPI_PROC_NULL."""
-        if self.receives is None and ranks > MOST_ASSUMED_RANKS:
-            raise InputError(f"On more than {MOST_ASSUMED_RANKS} ranks, every exchange needs its neighbours.")
-        listed = dict.fromkeys(range(ranks), 1) if self.receives is None else self.receives
-        if (highest := max(listed, default=0)) >= ranks:
-            raise InputError(f"Rank {rank} names {highest} as a neighbour, and the ranks are 0 to {ranks - 1}.")
-        return {other: size for other, size in listed.items() if other != rank and other >= 0}
+    def senders(self, rank: int, rank_count: int) -> dict[int, int]:
+        """Map the other ranks that send to this one to their points. If they are unknown, all ranks count."""
+        receives = self.receives
+        if receives is None:
+            if rank_count > MOST_ASSUMED_RANKS:
+                raise InputError(f"On more than {MOST_ASSUMED_RANKS} ranks, every exchange needs its neighbours.")
+            receives = dict.fromkeys(range(rank_count), 1)
+        highest = max(receives, default=0)
+        if highest >= rank_count:
+            raise InputError(f"Rank {rank} names {highest} as a neighbour, and the ranks are 0 to {rank_count - 1}.")
+        # A negative rank is MPI_PROC_NULL.
+        return {sender: points for sender, points in receives.items() if sender != rank and sender >= 0}
 
 
 def halo_of(name: str, neighbours: Mapping[int, int] | Iterable[int] | None) -> Halo:
-    """Read what the user says of an exchange."""
-    dim, sized = f"of {name}", isinstance(neighbours, Mapping)
+    """Turn the `neighbours` argument of a wrapper into a halo. Sizes in bytes become points of one byte."""
+    dim = f"of {name}"
     if neighbours is None:
-        return Halo(dim, None, 0)
+        return Halo(dim, receives=None, bytes_per_point=0)
     try:
-        sizes = neighbours if isinstance(neighbours, Mapping) else dict.fromkeys(neighbours, 1)
-        return Halo(dim, {operator.index(r): max(1, operator.index(n)) for r, n in sizes.items()}, int(sized))
+        if isinstance(neighbours, Mapping):
+            sizes = {operator.index(rank): max(1, operator.index(size)) for rank, size in neighbours.items()}
+            return Halo(dim, receives=sizes, bytes_per_point=1)
+        return Halo(dim, receives={operator.index(rank): 1 for rank in neighbours}, bytes_per_point=0)
     except TypeError as error:
         raise InputError(f"The neighbours of {name} must be ranks, or map ranks to bytes: {error}.") from error
 
 
-class ExchangePoint:
-    """A call inside another exchange is part of that one, and is left alone."""
+class _Partners(NamedTuple):
+    """The ranks with which this one shakes hands."""
 
-    def __init__(self, own: "recorder.Recorder", name: str, halo: Halo) -> None:
-        self._own, self.name, self.halo = own, name, halo
-        self._sync, self._post, self._wait = Mark("sync", name), Mark("post", name), Mark("wait", name)
-        self._label = own.annotator.around(regions.Region(), name)
-        self._is_new = True
-        self._partners: tuple[list[int], list[int]] | None = None
-        self._requests: list[Any] = []
-        self._started_in = own.mode
+    senders: list[int]
+    receivers: list[int]
+
+
+class ExchangePoint:
+    """Times the calls of one exchange, and skips them or replaces them by a handshake as the mode demands.
+
+    A call from inside another exchange is part of that exchange, and is passed on untouched.
+    """
+
+    def __init__(self, program: state.ProgramState, name: str, halo: Halo) -> None:
+        self.name = name
+        self.halo = halo
+        self._program = program
+        self._sync_mark = Mark("sync", name)
+        self._post_mark = Mark("post", name)
+        self._wait_mark = Mark("wait", name)
+        self._annotation = program.annotator.around(regions.Region(), name)
+        self._is_first_call = True
+        self._partners: _Partners | None = None
+        self._handshake_requests: list[Any] = []
+        self._mode_at_start = program.mode
 
     def whole(
         self, function: Callable[..., _R], args: Any, kwargs: Any, instead: Callable[..., _R] | None = None
     ) -> _R | None:
-        """Exchange in one call, all of which counts as the wait."""
-        own = self._own
-        if own.in_exchange:
+        """Exchange in one call, all of which counts as the wait. If the mode skips the call, call `instead`."""
+        program = self._program
+        if program.in_exchange:
             return function(*args, **kwargs)
-        self._begin(args, kwargs)
-        own.note((self._wait, time.perf_counter()))
-        result = self._call(function, args, kwargs, ends=True)
-        return instead(*args, **kwargs) if instead and self._started_in != "real" else result
+        self._sync_and_post(args, kwargs)
+        program.note((self._wait_mark, time.perf_counter()))
+        result = self._call(function, args, kwargs, ends_exchange=True)
+        if instead and self._mode_at_start != "real":
+            return instead(*args, **kwargs)
+        return result
 
     def start(self, function: Callable[..., _R], args: Any, kwargs: Any) -> _R | None:
-        """Make the first of two calls."""
-        if self._own.in_exchange:
+        """Make the first call of a split exchange, which counts as the post."""
+        if self._program.in_exchange:
             return function(*args, **kwargs)
-        self._begin(args, kwargs)
-        return self._call(function, args, kwargs, ends=False)
+        self._sync_and_post(args, kwargs)
+        return self._call(function, args, kwargs, ends_exchange=False)
 
     def finish(self, function: Callable[..., _R], args: Any, kwargs: Any) -> _R | None:
-        """Make the second, in the mode of the first."""
-        if self._own.in_exchange:
+        """Make the second call of a split exchange, which counts as the wait. It obeys the mode of the first."""
+        if self._program.in_exchange:
             return function(*args, **kwargs)
-        self._own.note((self._wait, time.perf_counter()))
-        return self._call(function, args, kwargs, ends=True)
+        self._program.note((self._wait_mark, time.perf_counter()))
+        return self._call(function, args, kwargs, ends_exchange=True)
 
-    def _begin(self, args: Any, kwargs: Any) -> None:
-        own = self._own
-        if self._is_new:
-            self._is_new = False
+    def _sync_and_post(self, args: Any, kwargs: Any) -> None:
+        """Wait for the GPU and start the handshake, if the mode has those."""
+        program = self._program
+        if self._is_first_call:
+            self._is_first_call = False
             if gpu.holds_gpu_array([*args, *kwargs.values()]):
-                own.use_gpu()
-        if self._partners is None and own.asked in ("handshake", "all"):
-            senders = list(self.halo.senders(*own.peers.place))
-            self._partners = senders, own.peers.receivers(senders, self.name)
-        self._started_in = own.mode
-        own.note((self._sync, time.perf_counter()))
-        if own.gpu and own.mode != "none" and own.peers.place[1] > 1:
-            own.gpu.synchronize()
-        own.note((self._post, time.perf_counter()))
-        if own.mode == "handshake" and self._partners:
-            self._requests += own.peers.post_empty(*self._partners)
+                program.use_gpu()
+        if self._partners is None and program.requested_mode in ("handshake", "all"):
+            self._partners = self._find_partners()
+        self._mode_at_start = program.mode
+        program.note((self._sync_mark, time.perf_counter()))
+        if program.gpu and program.mode != "none" and program.peers.size > 1:
+            program.gpu.synchronize()
+        program.note((self._post_mark, time.perf_counter()))
+        if program.mode == "handshake" and self._partners:
+            self._handshake_requests += program.peers.post_empty(self._partners.senders, self._partners.receivers)
 
-    def _call(self, function: Callable[..., _R], args: Any, kwargs: Any, *, ends: bool) -> _R | None:
-        own = self._own
-        own.in_exchange = True
+    def _find_partners(self) -> _Partners:
+        """Ask the other ranks which of them receive from this one. Collective."""
+        peers = self._program.peers
+        senders = list(self.halo.senders(peers.rank, peers.size))
+        return _Partners(senders, peers.receivers(senders, self.name))
+
+    def _call(self, function: Callable[..., _R], args: Any, kwargs: Any, *, ends_exchange: bool) -> _R | None:
+        """Call the user's function in mode `real`. In other modes, only finish a handshake that is due."""
+        program = self._program
+        program.in_exchange = True
         try:
-            if self._started_in == "real":
-                with self._label:
+            if self._mode_at_start == "real":
+                with self._annotation:
                     return function(*args, **kwargs)
-            if ends and self._requests:
-                own.peers.wait(self._requests, f"the exchange {self.name}")
-                self._requests.clear()
+            if ends_exchange and self._handshake_requests:
+                program.peers.wait(self._handshake_requests, f"the exchange {self.name}")
+                self._handshake_requests.clear()
             return None
         finally:
-            own.in_exchange = False
-            own.note((regions.RESUME, time.perf_counter()))
+            program.in_exchange = False
+            program.note((regions.RESUME, time.perf_counter()))

@@ -13,11 +13,11 @@ from haloperf.results import run, samples
 if TYPE_CHECKING:
     from haloperf.devices import cuda_timing
 
-MOST_PAIRS: Final = 100_000
+MOST_BLOCK_REGIONS: Final = 100_000  # Each device region of a block needs a pair of CUDA events.
 
 
 class Gpu:
-    """The program's current one."""
+    """Waits for the program's current GPU, and times device regions on it by CUDA events."""
 
     def __init__(self, note: regions.Note) -> None:
         try:
@@ -26,45 +26,52 @@ class Gpu:
             raise InputError(f"Timing work on a GPU needs CuPy, which does not load ({error}).") from error
         self.synchronize = self._cupy.cuda.runtime.deviceSynchronize
         self.timer: cuda_timing.LaunchTimer | None = None
-        self._note, self._open, self._count = note, list[int](), 0
+        self._note = note
+        self._open_pairs: list[int] = []
+        self._region_count = 0
 
     def describe(self) -> run.Gpu:
-        """Name it."""
+        """Return the GPU's name and identity."""
         from haloperf.devices import selection
 
         return selection.describe_gpu(self._cupy.cuda.runtime.getDevice())
 
     def begin(self) -> None:
-        """Record a device region's first event. Its two values are filled in after the block."""
+        """Record the first event of a device region. Its two marks get their values when the block ends."""
         if not self.timer:
             from haloperf.devices import cuda_timing
 
             self.timer = cuda_timing.LaunchTimer(self._cupy.cuda.get_current_stream())
             self.timer.start(0)
-        if self._count < MOST_PAIRS:
-            self._count += 1
-            self._note((regions.BEGAN, 0.0, regions.KERNEL, 0.0))
-            self._open.append(self.timer.begin())
+        if self._region_count < MOST_BLOCK_REGIONS:
+            self._region_count += 1
+            self._note((regions.KERNEL_START, 0.0, regions.KERNEL_DURATION, 0.0))
+            self._open_pairs.append(self.timer.begin())
 
     def end(self) -> None:
-        """Record its second event."""
-        if self._open and self.timer:
-            self.timer.end(self._open.pop())
+        """Record the second event of the innermost open device region."""
+        if self._open_pairs and self.timer:
+            self.timer.end(self._open_pairs.pop())
 
     def take(self) -> tuple[samples.Times, samples.Times]:
         """Return the start and the duration of each device region since the last call."""
-        while self._open:
+        while self._open_pairs:
             self.end()
         if not self.timer:
             return np.empty(0), np.empty(0)
         self.synchronize()
         times = self.timer.take()
-        self.timer.start(self._count)
-        self._count = 0
+        self.timer.start(self._region_count)
+        self._region_count = 0
         return times
 
 
 def holds_gpu_array(values: Iterable[object]) -> bool:
-    """Look at arrays, GT4Py's fields, and lists of them."""
-    items = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
-    return any(hasattr(getattr(item, "ndarray", item), "__cuda_array_interface__") for item in items)
+    """Tell whether any value is a GPU array, a GT4Py field on a GPU, or a list or tuple that holds one."""
+    for value in values:
+        items = value if isinstance(value, list | tuple) else [value]
+        for item in items:
+            array = getattr(item, "ndarray", item)
+            if hasattr(array, "__cuda_array_interface__"):
+                return True
+    return False

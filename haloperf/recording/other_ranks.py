@@ -1,12 +1,12 @@
-"""The other ranks of a user's program. No wait for them lasts for ever, and MPI is never started from here."""
+"""Talking to the other ranks of a user's program. Every wait for them has a timeout, and MPI is never started here."""
 
 import functools
 import os
 import sys
 import time
 import zlib
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Final, TypeVar
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Final, TypeVar, cast
 
 import numpy as np
 
@@ -22,23 +22,24 @@ _T = TypeVar("_T")
 
 
 class Peers:
-    """A program without MPI is one rank. All methods but `use` are collective."""
+    """The ranks that step together. A program without MPI is one rank.
+
+    All methods but `use` are collective. Their messages travel on a private copy of the program's communicator, which
+    the first meeting makes. A parameter `where` describes the place in the program, for error messages.
+    """
 
     def __init__(self) -> None:
-        self._given: MPI.Intracomm | None = None
-        self._own: MPI.Intracomm | None = None
-        text = os.environ.get(TIMEOUT) or str(_DEFAULT_TIMEOUT_S)
-        if not text.replace(".", "", 1).isdecimal() or not float(text):
-            raise InputError(f"{TIMEOUT} takes a number of seconds above 0, and got {text!r}.")
-        self._timeout_s = float(text)
+        self._chosen_comm: MPI.Intracomm | None = None
+        self._private_comm: MPI.Intracomm | None = None
+        self._timeout_s = _read_timeout_s()
 
     def use(self, comm: "MPI.Intracomm") -> None:
-        """Take another communicator than the world."""
-        self._given = comm
+        """Use this communicator instead of COMM_WORLD."""
+        self._chosen_comm = comm
 
     @property
     def comm(self) -> "MPI.Intracomm | None":
-        """Return the program's communicator."""
+        """Return the program's communicator, or None if the program runs without MPI."""
         if "mpi4py.MPI" not in sys.modules:
             if launcher.task_count() == 1:
                 return None
@@ -46,51 +47,69 @@ class Peers:
         from mpi4py import MPI
 
         if MPI.Is_initialized() and not MPI.Is_finalized():
-            return MPI.COMM_WORLD if self._given is None else self._given
+            return MPI.COMM_WORLD if self._chosen_comm is None else self._chosen_comm
         if launcher.task_count() > 1:
             raise InputError("MPI is not running. Mark steps and call store between MPI_Init and MPI_Finalize.")
         return None
 
+    @property
+    def rank(self) -> int:
+        """Return this process's rank."""
+        return self._rank_and_size[0]
+
     @functools.cached_property
-    def place(self) -> tuple[int, int]:
-        """Return this rank and the number of ranks."""
-        return (0, 1) if (comm := self.comm) is None else (comm.rank, comm.size)
+    def size(self) -> int:
+        """Return the number of ranks."""
+        return self._rank_and_size[1]
+
+    @functools.cached_property
+    def _rank_and_size(self) -> tuple[int, int]:
+        comm = self.comm
+        return (0, 1) if comm is None else (comm.rank, comm.size)
 
     def meet(self, where: str, *, fatal: bool) -> None:
-        """Wait for all ranks to be at the same place. `fatal` ends the job if not, since one may be in an exchange."""
-        if self.place[1] == 1 or (comm := self.comm) is None:
+        """Wait until all ranks are at the same place, and raise an error if they are not.
+
+        With `fatal`, end the job instead of raising, because another rank may be blocked in an exchange.
+        """
+        if self.size == 1:
             return
-        if self._own is None:
-            own, request = comm.Idup()
+        comm = self.comm
+        if comm is None:
+            return
+        if self._private_comm is None:
+            duplicate, request = comm.Idup()
             self._await(request, where, fatal=fatal)
-            self._own = own
-        here, total = np.array([zlib.crc32(where.encode(errors="replace"))], np.int64), np.zeros(1, np.int64)
-        self._await(self._own.Iallreduce(here, total), where, fatal=fatal)
-        if total[0] != here[0] * self.place[1]:
+            self._private_comm = duplicate
+        checksum = np.array([zlib.crc32(where.encode(errors="replace"))], np.int64)
+        total = np.zeros(1, np.int64)
+        self._await(self._private_comm.Iallreduce(checksum, total), where, fatal=fatal)
+        if total[0] != checksum[0] * self.size:
             self._fail(f"is at {where}, and another rank is elsewhere", fatal=fatal)
 
     def timed_meetings(self, where: str) -> list[float]:
-        """Return the clock's readings around some meetings, by which the ranks' clocks can be aligned."""
-        readings = [time.perf_counter()]
-        for _ in range(clock_offset.BARRIERS):
-            self.meet(where, fatal=True)
-            readings.append(time.perf_counter())
-        return readings
+        """Meet several times, and return the readings of the clock by which the ranks' clocks can be aligned."""
+        return clock_offset.timed_meetings(lambda: self.meet(where, fatal=True))
 
     def receivers(self, senders: Collection[int], exchange: str) -> list[int]:
-        """Find the ranks that name this one among their senders."""
-        self.meet(where := f"the exchange {exchange}", fatal=True)
-        asks = np.isin(np.arange(self.place[1]), list(senders)).astype(np.uint8)
-        asked = np.zeros_like(asks)
-        if self._own is not None:
-            self._await(self._own.Ialltoall(asks, asked), where, fatal=True)
-        return [int(rank) for rank in np.flatnonzero(asked)]
+        """Return the ranks that name this one among their senders."""
+        where = f"the exchange {exchange}"
+        self.meet(where, fatal=True)
+        if self._private_comm is None:
+            return []
+        is_sender = np.isin(np.arange(self.size), list(senders)).astype(np.uint8)
+        is_receiver = np.zeros_like(is_sender)
+        self._await(self._private_comm.Ialltoall(is_sender, is_receiver), where, fatal=True)
+        return [int(rank) for rank in np.flatnonzero(is_receiver)]
 
     def post_empty(self, senders: Collection[int], receivers: Collection[int]) -> list["MPI.Request"]:
-        """Start a handshake."""
-        if (own := self._own) is None:
+        """Start a handshake, which is an exchange of empty messages."""
+        comm = self._private_comm
+        if comm is None:
             return []
-        return [*(own.Irecv(bytearray(), rank) for rank in senders), *(own.Isend(b"", rank) for rank in receivers)]
+        receives = [comm.Irecv(bytearray(), rank) for rank in senders]
+        sends = [comm.Isend(b"", rank) for rank in receivers]
+        return receives + sends
 
     def wait(self, requests: list["MPI.Request"], where: str) -> None:
         """Finish a handshake."""
@@ -98,15 +117,24 @@ class Peers:
             self._await(request, where, fatal=True)
 
     def gather(self, value: _T) -> list[_T]:
-        """Return all ranks' values on rank 0, and nothing elsewhere. The ranks must have met."""
-        return [value] if self._own is None else self._own.gather(value) or []
+        """Return all ranks' values on rank 0, and an empty list elsewhere. The ranks must have met."""
+        if self._private_comm is None:
+            return [value]
+        return self._private_comm.gather(value) or []
 
-    def from_first(self, value: _T | HaloperfError | None) -> _T:
-        """Return rank 0's value everywhere, or raise its error everywhere."""
-        shared: _T | HaloperfError = value if self._own is None else self._own.bcast(value)  # type: ignore[assignment]
-        if isinstance(shared, HaloperfError):
-            raise shared
-        return shared
+    def on_root(self, work: Callable[[], _T]) -> _T:
+        """Do some work on rank 0. Return its result, or raise its error, on all ranks. The ranks must have met."""
+        outcome: _T | HaloperfError | None = None
+        if self.rank == 0:
+            try:
+                outcome = work()
+            except HaloperfError as error:
+                outcome = error
+        if self._private_comm is not None:
+            outcome = self._private_comm.bcast(outcome)
+        if isinstance(outcome, HaloperfError):
+            raise outcome
+        return cast(_T, outcome)
 
     def _await(self, request: "MPI.Request", where: str, *, fatal: bool) -> None:
         deadline = time.monotonic() + self._timeout_s
@@ -114,13 +142,22 @@ class Peers:
             if time.monotonic() > deadline:
                 self._fail(f"waited {self._timeout_s:g} s ({TIMEOUT}) for the others at {where}", fatal=fatal)
 
-    def _fail(self, what: str, *, fatal: bool) -> None:
+    def _fail(self, what_happened: str, *, fatal: bool) -> None:
         message = (
-            f"rank {self.place[0]} {what}. All ranks must call mark_step equally often, exchange alike and call store. "
-            "If only some ranks step, name them with use_communicator."
+            f"rank {self.rank} {what_happened}. All ranks must call mark_step equally often, exchange alike and call "
+            "store. If only some ranks step, name them with use_communicator."
         )
-        if not fatal or (comm := self.comm) is None:
+        comm = self.comm if fatal else None
+        if comm is None:
             raise HaloperfError(message)
         print(f"haloperf: error: {message}", file=sys.stderr, flush=True)
         time.sleep(0.2)  # A launcher may drop output that it has not yet forwarded.
         comm.Abort(1)
+
+
+def _read_timeout_s() -> float:
+    text = os.environ.get(TIMEOUT) or str(_DEFAULT_TIMEOUT_S)
+    is_plain_number = text.replace(".", "", 1).isdecimal()
+    if not is_plain_number or float(text) == 0:
+        raise InputError(f"{TIMEOUT} takes a number of seconds above 0, and got {text!r}.")
+    return float(text)

@@ -21,15 +21,21 @@ _R = TypeVar("_R")
 _S = TypeVar("_S")
 Neighbours: TypeAlias = Mapping[int, int] | Iterable[int] | None
 
+# The limit bounds the memory of a program that never pops.
 _pushed: collections.deque[regions.Region] = collections.deque(maxlen=1000)
-_is_off = False
+_is_off = False  # Spares push_region and pop_region a call when recording is off.
 
 
 @functools.cache
 def _recorder() -> "recorder.Recorder | None":
-    """There is one for the process, as a model's modules cannot pass it to each other."""
+    """Return the process's recorder, or None if recording is off.
+
+    It is global, because the modules of a model cannot pass it to each other.
+    """
     global _is_off
-    if _is_off := (mode := os.environ.get("HALOPERF_MODE", "").strip() or "real") == "off":
+    mode = os.environ.get("HALOPERF_MODE", "").strip() or "real"
+    _is_off = mode == "off"
+    if _is_off:
         return None
     from haloperf.recording import recorder
 
@@ -37,7 +43,7 @@ def _recorder() -> "recorder.Recorder | None":
 
 
 def _cached(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """A call with known arguments then runs no Python code."""
+    """Cache a function and keep its signature. A call with known arguments then runs no Python code."""
     return cast(Callable[_P, _R], functools.lru_cache(maxsize=4096)(function))
 
 
@@ -46,13 +52,17 @@ def region(name: str, *, device: bool = False) -> regions.Region:
     """Time a `with` block or a decorated function. `device` times its kernels by CUDA events."""
     if not isinstance(name, str) or not name.strip():
         raise InputError(f'A region needs a name, as in region("advection"), and got {name!r}.')
-    return own.region(name, device=device) if (own := _recorder()) else regions.Region()
+    if recording := _recorder():
+        return recording.region(name, device=device)
+    return regions.Region()
 
 
 def push_region(name: str, device: bool = False) -> None:
     """Open a region, as `Kokkos::Profiling::pushRegion` does."""
     if not _is_off:
-        _pushed.append(opened := region(name, device=True) if device else region(name))
+        # The cache finds a call without keywords faster.
+        opened = region(name, device=True) if device else region(name)
+        _pushed.append(opened)
         opened.__enter__()
 
 
@@ -60,20 +70,25 @@ def pop_region() -> None:
     """Close the last region that was pushed."""
     if _pushed:
         _pushed.pop().__exit__(None, None, None)
-    elif not _is_off and (own := _recorder()):
-        own.stray_pops += 1
+    elif not _is_off:
+        _count_stray_pop()
+
+
+def _count_stray_pop() -> None:
+    if recording := _recorder():
+        recording.stray_pops += 1
 
 
 def mark_step() -> None:
     """End one step and begin the next. Every rank must mark the same steps."""
-    if own := _recorder():
-        own.mark_step()
+    if recording := _recorder():
+        recording.mark_step()
 
 
 def use_communicator(comm: "MPI.Intracomm") -> None:
     """Name the ranks that step, if they are not all of COMM_WORLD. Call it before anything else."""
-    if own := _recorder():
-        own.peers.use(comm)
+    if recording := _recorder():
+        recording.state.peers.use(comm)
 
 
 def wrap_exchange(
@@ -88,9 +103,10 @@ def wrap_exchange(
     `neighbours` are the ranks that it receives from, or map them to the bytes; by default they are all others.
     A mode that skips the exchange returns None, or what `instead` returns.
     """
-    if not (own := _recorder()):
+    recording = _recorder()
+    if recording is None:
         return function
-    point = own.point(name or getattr(function, "__name__", "exchange"), neighbours)
+    point = recording.point(name or getattr(function, "__name__", "exchange"), neighbours)
 
     @functools.wraps(function)
     def wrapped(*args: _P.args, **kwargs: _P.kwargs) -> _R | None:
@@ -102,10 +118,11 @@ def wrap_exchange(
 def wrap_split_exchange(
     start: Callable[_P, _R], finish: Callable[_Q, _S], *, name: str, neighbours: Neighbours = None
 ) -> tuple[Callable[_P, _R | None], Callable[_Q, _S | None]]:
-    """Do the same for an exchange in two calls, between which the program works."""
-    if not (own := _recorder()):
+    """Wrap an exchange in two calls, between which the program works, as `wrap_exchange` wraps a blocking one."""
+    recording = _recorder()
+    if recording is None:
         return start, finish
-    point = own.point(name, neighbours)
+    point = recording.point(name, neighbours)
 
     @functools.wraps(start)
     def wrapped_start(*args: _P.args, **kwargs: _P.kwargs) -> _R | None:
@@ -120,21 +137,22 @@ def wrap_split_exchange(
 
 def wrap_icon4py(exchange: _R) -> _R:
     """Make icon4py's exchange runtime obey the halo mode, and time it and every GT4Py program. Collective."""
-    if own := _recorder():
+    if recording := _recorder():
         from haloperf.recording import icon4py
 
-        icon4py.attach(own, exchange)
+        icon4py.attach(recording, exchange)
     return exchange
 
 
 def store(out: str | os.PathLike[str] | None = None) -> Path | None:
-    """Store the steps so far as a run, and return its folder; None when switched off. Collective.
+    """Store the steps so far as a run, and return its folder, or None if recording is off. Collective.
 
     HALOPERF_OUT takes the place of `out`, so that a sweep can choose it.
     """
-    if not (own := _recorder()):
+    recording = _recorder()
+    if recording is None:
         return None
     from haloperf.recording import storing
 
-    chosen = os.environ.get("HALOPERF_OUT") or out
-    return storing.store(own, None if chosen is None else Path(chosen))
+    folder = os.environ.get("HALOPERF_OUT") or out
+    return storing.store(recording, None if folder is None else Path(folder))

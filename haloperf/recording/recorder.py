@@ -1,164 +1,137 @@
-"""The state of one process's recording: its mode, its marks, and the blocks of steps that it keeps."""
+"""The recording of one process. It makes regions and exchange points, counts steps, and cuts them into blocks."""
 
 import array
-import collections
-import functools
 import gc
 import logging
-import random
 import time
 import typing
 from collections.abc import Iterable, Mapping
-from typing import Final, NamedTuple
+from typing import Final
 
 from haloperf.errors import InputError
-from haloperf.recording import annotations, exchange_points, gpu, other_ranks, regions
+from haloperf.recording import blocks, exchange_points, regions, state
 from haloperf.recording.regions import Mark
 from haloperf.results import environment, run
 from haloperf.system import launcher, pauses
 
-WARMUP_STEPS: Final = 2
-BLOCK_STEPS: Final = 5
-MOST_BLOCK_MARKS: Final = 200_000
-MOST_KEPT_BLOCKS: Final = 200
-_MOST_KEPT_MARKS = 1_000_000
 WRONG_RESULTS: Final = "skips halo exchanges, so the model's results are wrong by design"
-_GOLDEN = 0x9E3779B97F4A7C15
-_END, _GC, _STALLED = Mark("sync"), Mark("gc"), Mark("stalled")
 
 _log = logging.getLogger(__name__)
 
 
-class Block(NamedTuple):
-    """Consecutive steps in one mode, from one step mark to another. Ranks meet before it. Block -1 is the warm-up."""
-
-    mode: run.Mode
-    marks: tuple[Mark, ...]
-    values: "array.array[float]"
-    meetings_s: list[float]
-
-
 class Recorder:
-    """Keeps blocks from all over the run, so that memory is bounded however long the program runs."""
+    """Collects the marks of a running program, and keeps a sample of its blocks until they are stored."""
 
     def __init__(self, mode: str) -> None:
         if mode not in (*run.MODES, "all"):
             raise InputError(f"{environment.MODE} takes {', '.join(run.MODES[::-1])}, all or off, and got {mode!r}.")
-        self.asked = typing.cast(run.Mode | typing.Literal["all"], mode)
-        self._modes = run.MODES if self.asked == "all" else (self.asked,)
-        self.mode: run.Mode = self._modes[-1]
-        self.peers, self.annotator = other_ranks.Peers(), annotations.Annotator()
-        self.gpu: gpu.Gpu | None = None
+        self.state = state.ProgramState(typing.cast(state.RequestedMode, mode))
         self.points: dict[str, exchange_points.ExchangePoint] = {}
-        self.libraries: list[str] = []  # Whose versions are stored. With gt4py, its metrics time the kernels.
-        self.cells = 0  # That this rank owns, if known.
-        self.in_exchange = False
-        self._trace: collections.deque[Mark | float] = collections.deque(maxlen=2 * MOST_BLOCK_MARKS)
-        self._kernels: list[tuple[float, float]] = []  # The start and the time of the block's device regions.
+        self.libraries: list[str] = []  # The packages whose versions are stored with the run.
+        self.owned_cells = 0  # It stays 0 if the program does not tell its size.
+        self._modes = run.MODES if mode == "all" else (self.state.mode,)
+        self._kernel_times_s: list[tuple[float, float]] = []  # The start and duration of the block's device regions.
         self._meetings_s: list[float] = []
-        self.note: regions.Note = self._trace.extend
-        self._core_wait, self._gc_s, self._stalled_s = pauses.CoreWait(), 0.0, 0.0
+        self._core_wait = pauses.CoreWait()
+        self._total_stalled_s = 0.0
+        self._total_gc_s = 0.0
         gc.callbacks.append(self._time_collection)
         self.reset()
-        if mode != "real" and not launcher.task_number():
+        if mode != "real" and launcher.task_number() == 0:
             _log.warning("haloperf: warning: %s=%s %s.", environment.MODE, mode, WRONG_RESULTS)
 
     def reset(self) -> None:
-        """Forget all steps."""
-        self.blocks: dict[int, Block] = {}
-        self.steps, self.stray_pops, self.overflowed = -1, 0, False
+        """Forget all steps, so that the next step mark begins a new warm-up."""
+        self.kept = blocks.KeptBlocks(blocks_per_round=len(self._modes))
+        self.finished_steps = -1  # The first step mark finishes no step.
+        self.stray_pops = 0
+        self.overflowed = False
         self.started = time.time()
-        self.mode, self._number, self._stride = self._modes[-1], -1, 1
+        self._block_number = blocks.WARMUP_BLOCK
+        self.state.mode = blocks.mode_of(self._block_number, self._modes)
+
+    @property
+    def uses_gt4py_metrics(self) -> bool:
+        """Tell whether GT4Py's metrics time the kernels."""
+        return "gt4py" in self.libraries
 
     def region(self, name: str, *, device: bool) -> regions.Region:
-        """Make a region."""
-        timed = regions.timed(name, self.note)
+        """Make a region. With `device`, CUDA events time its kernels."""
+        region = regions.timed(name, self.state.note)
         if device:
-            # A decorator is made at import, before the program has chosen its GPU.
-            timed = regions.Around(timed, lambda: self.use_gpu().begin(), lambda: self.use_gpu().end())
-        return self.annotator.around(timed, name)
+            # The GPU is looked up late, because a decorator is made at import, before the program has chosen one.
+            use_gpu = self.state.use_gpu
+            region = regions.Around(region, lambda: use_gpu().begin(), lambda: use_gpu().end())
+        return self.state.annotator.around(region, name)
 
     def point(self, name: str, neighbours: Mapping[int, int] | Iterable[int] | None) -> exchange_points.ExchangePoint:
-        """Return an exchange point. Those of one name are one."""
+        """Return the exchange point of this name, and make it if it is new."""
         halo = exchange_points.halo_of(name, neighbours)
-        if (known := self.points.setdefault(name, exchange_points.ExchangePoint(self, name, halo))).halo != halo:
+        if name not in self.points:
+            self.points[name] = exchange_points.ExchangePoint(self.state, name, halo)
+        if self.points[name].halo != halo:
             raise InputError(f"Two exchanges with different neighbours are both named {name!r}. Give each a name.")
-        return known
-
-    def use_gpu(self) -> gpu.Gpu:
-        """From now on, exchanges and step marks wait for the GPU."""
-        self.gpu = self.gpu or gpu.Gpu(self.note)
-        return self.gpu
+        return self.points[name]
 
     def mark_step(self) -> None:
-        """Within a block this only leaves marks. All other work falls between blocks, and so into no step."""
-        self.note((_END, time.perf_counter()))
-        if self.gpu:
-            self.gpu.synchronize()
-        now = time.perf_counter()
-        self.steps += 1
-        if self.steps and (self.steps - WARMUP_STEPS) % BLOCK_STEPS:
-            return self._note_step(now)
-        self._stalled_s = self._core_wait.total_s()
-        self._note_step(now)
+        """End one step and begin the next. Collective.
+
+        Within a block this only leaves marks. All other work is done between blocks, and so falls into no step.
+        """
+        program = self.state
+        program.note((regions.FINAL_SYNC, time.perf_counter()))
+        if program.gpu:
+            program.gpu.synchronize()
+        now_s = time.perf_counter()
+        self.finished_steps += 1
+        if self.finished_steps > 0 and (self.finished_steps - blocks.WARMUP_STEPS) % blocks.BLOCK_STEPS != 0:
+            self._note_step(now_s)
+            return
+        self._total_stalled_s = self._core_wait.total_s()
+        self._note_step(now_s)
         self.end_block()
-        self._number = (self.steps - WARMUP_STEPS) // BLOCK_STEPS
-        if len(self._modes) > 1 and self.steps:
-            round_number, place = divmod(self._number, len(self._modes))
-            self.mode = _order(round_number)[place]
-        # This must not depend on what a rank has recorded, or they would not meet alike.
-        stride = 1 << (max(0, self._number) // MOST_KEPT_BLOCKS).bit_length()
-        self._stride = max(self._stride, stride)
-        if len(self._modes) > 1 or _is_chosen(self._number, stride):
-            self._meetings_s = self.peers.timed_meetings(f"step mark {self.steps + 1}")
-        self._trace.clear()
-        self._kernels.clear()
-        self._stalled_s = self._core_wait.total_s()
-        return self._note_step(time.perf_counter())
+        self._begin_block()
 
     def end_block(self) -> None:
-        """Keep the whole steps since the block began, if it is their turn."""
-        self._kernels += zip(*self.gpu.take(), strict=True) if self.gpu else ()
-        if self.steps < 1 or not self._is_kept(self._number):
+        """Keep the current block if it belongs to the sample. Calling this again replaces it by a longer one."""
+        if self.state.gpu:
+            starts_s, durations_s = self.state.gpu.take()
+            self._kernel_times_s.extend(zip(starts_s, durations_s, strict=True))
+        if self.finished_steps < 1 or not self.kept.wants(self._block_number):
             return
-        if len(self._trace) == self._trace.maxlen:
+        if len(self.state.journal) == self.state.journal.maxlen:
             self.overflowed = True
             return
-        entries = list(self._trace)
-        marks, values = typing.cast(list[Mark], entries[::2]), array.array("d", typing.cast(list[float], entries[1::2]))
-        places = (index for index, mark in enumerate(marks) if mark is regions.BEGAN)
-        for index, (start_s, time_s) in zip(places, self._kernels, strict=False):
-            values[index], values[index + 1] = start_s, time_s
-        self.blocks[self._number] = Block(self.mode, tuple(marks), values, self._meetings_s)
-        self.blocks = {number: block for number, block in self.blocks.items() if self._is_kept(number)}
-        if sum(len(block.marks) for block in self.blocks.values()) > _MOST_KEPT_MARKS and self._has_rounds_to_spare():
-            self._stride *= 2
+        self.kept.add(self._block_number, self._current_block())
 
-    def _has_rounds_to_spare(self) -> bool:
-        return len(self.blocks) > 2 * len(self._modes) + 1
+    def _current_block(self) -> blocks.Block:
+        """Copy the journal, and fill in the times of its device regions."""
+        entries = list(self.state.journal)
+        marks = typing.cast(list[Mark], entries[::2])
+        values = array.array("d", typing.cast(list[float], entries[1::2]))
+        kernel_indices = (index for index, mark in enumerate(marks) if mark is regions.KERNEL_START)
+        for index, (start_s, duration_s) in zip(kernel_indices, self._kernel_times_s, strict=False):
+            values[index] = start_s
+            values[index + 1] = duration_s
+        return blocks.Block(self.state.mode, tuple(marks), values, self._meetings_s)
 
-    def _is_kept(self, number: int) -> bool:
-        """Whole rounds are kept, so that all modes see the same times of the run."""
-        return _is_chosen(number // len(self._modes), self._stride)
+    def _begin_block(self) -> None:
+        self._block_number = (self.finished_steps - blocks.WARMUP_STEPS) // blocks.BLOCK_STEPS
+        self.state.mode = blocks.mode_of(self._block_number, self._modes)
+        self.kept.advance_to(self._block_number)
+        if blocks.needs_meeting(self._block_number, self._modes):
+            self._meetings_s = self.state.peers.timed_meetings(f"step mark {self.finished_steps + 1}")
+        self.state.journal.clear()
+        self._kernel_times_s.clear()
+        self._total_stalled_s = self._core_wait.total_s()
+        self._note_step(time.perf_counter())
 
-    def _note_step(self, now: float) -> None:
-        self.note((_GC, self._gc_s, _STALLED, self._stalled_s, regions.STEP, now))
+    def _note_step(self, now_s: float) -> None:
+        self.state.note((regions.GC, self._total_gc_s, regions.STALLED, self._total_stalled_s, regions.STEP, now_s))
 
     def _time_collection(self, phase: str, info: object) -> None:
-        self._gc_s += time.perf_counter() * (1 if phase == "stop" else -1)
-
-
-@functools.lru_cache(maxsize=4 * MOST_KEPT_BLOCKS)
-def _is_chosen(number: int, stride: int) -> bool:
-    """Choose one of every `stride`, and among those that half the stride chose.
-
-    A fixed place would miss work that recurs every so many steps. Multiples of the golden ratio have no period.
-    """
-    halvings = range(stride.bit_length() - 1)
-    return number < 0 or all(number >> k & 1 == ((number >> k + 1) + k) * _GOLDEN >> 63 & 1 for k in halvings)
-
-
-@functools.lru_cache(maxsize=1)
-def _order(round_number: int) -> list[run.Mode]:
-    """Shuffle alike on all ranks. A short program gets at least its real steps."""
-    return random.Random(round_number).sample(run.MODES, len(run.MODES)) if round_number else list(run.MODES[::-1])
+        """Subtracting each start and adding each end leaves the sum of the durations."""
+        if phase == "start":
+            self._total_gc_s -= time.perf_counter()
+        else:
+            self._total_gc_s += time.perf_counter()

@@ -12,21 +12,32 @@ _R = TypeVar("_R")
 
 
 class Mark(NamedTuple):
-    """What happened. In a trace, each mark is followed by its time, or by the value that the last four name."""
+    """Something that happened in the program. It is noted together with one value, which is usually its time.
 
-    action: Literal["open", "close", "sync", "post", "wait", "resume", "step", "began", "kernel", "gc", "stalled"]
+    A region leaves "open" and "close". An exchange leaves "sync", "post" and "wait" as each phase begins, and "resume"
+    when the program goes on. Both put their name into the mark. The other actions are the constants below.
+    """
+
+    action: Literal[
+        "open", "close", "sync", "post", "wait", "resume", "step", "kernel-start", "kernel-duration", "gc", "stalled"
+    ]
     name: str = ""
 
 
+# Appends marks, each followed by its value, to the program's journal.
 Note: TypeAlias = Callable[[Iterable[Mark | float]], None]
+
 RESUME: Final = Mark("resume")
-STEP: Final = Mark("step")
-BEGAN: Final = Mark("began")  # When a region's kernels started.
-KERNEL: Final = Mark("kernel")  # How long they took.
+FINAL_SYNC: Final = Mark("sync")  # The step's work is issued, and the wait for the GPU begins.
+STEP: Final = Mark("step")  # One step ends and the next begins.
+KERNEL_START: Final = Mark("kernel-start")  # Its value is when the kernels of the open region started.
+KERNEL_DURATION: Final = Mark("kernel-duration")  # Its value is how long they took.
+GC: Final = Mark("gc")  # Its value is the time in garbage collections so far.
+STALLED: Final = Mark("stalled")  # Its value is the time spent waiting for a core so far.
 
 
 class Region:
-    """A context manager and a decorator. This one is switched off."""
+    """A region is both a context manager and a decorator. This base class does nothing, for when recording is off."""
 
     if TYPE_CHECKING:
 
@@ -35,39 +46,51 @@ class Region:
         def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
 
     else:
-        # It takes any arguments and returns something false, in half the time of a method.
+        # This built-in takes any arguments and returns something false, in half the time of an empty method.
         __enter__ = __exit__ = "".format
 
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         if type(self) is Region:
             return function
-        import inspect
-
-        lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
-        if any(test(function) for test in lazy):
+        if _is_lazy(function):
             raise InputError(f"{function.__name__} returns before its work is done, so put the region inside it.")
-        enter, leave = self.__enter__, self.__exit__
+        enter = self.__enter__
+        leave = self.__exit__
 
         @functools.wraps(function)
-        def timed(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        def in_region(*args: _P.args, **kwargs: _P.kwargs) -> _R:
             enter()
             try:
                 return function(*args, **kwargs)
             finally:
                 leave(None, None, None)
 
-        return timed
+        return in_region
+
+
+def _is_lazy(function: Callable[..., object]) -> bool:
+    """Tell whether calling a function only creates a generator or a coroutine."""
+    import inspect  # It is slow to import, and a program that records nothing never needs it.
+
+    return (
+        inspect.isgeneratorfunction(function)
+        or inspect.iscoroutinefunction(function)
+        or inspect.isasyncgenfunction(function)
+    )
 
 
 def timed(name: str, note: Note) -> Region:
-    """Make a region that only leaves two marks. Whether they nest is checked when the run is stored."""
-    opening, closing, clock = Mark("open", name), Mark("close", name), time.perf_counter
+    """Make a region that only leaves two marks. Whether regions nest is checked when the run is stored."""
+    opening = Mark("open", name)
+    closing = Mark("close", name)
+    clock = time.perf_counter
 
-    # Static methods need no binding, which is a fifth of the cost. ExitStack passes the instance all the same.
-    def enter(instance: object = None) -> None:
+    # Each region gets a class of its own with static methods, because binding a method is a fifth of the cost.
+    # ExitStack passes the instance even to a static method, so both take one spare argument.
+    def enter(spare: object = None) -> None:
         note((opening, clock()))
 
-    def leave(kind: object, error: object, traceback: object, more: object = None) -> None:
+    def leave(kind: object, error: object, traceback: object, spare: object = None) -> None:
         note((closing, clock()))
 
     methods = {"__enter__": staticmethod(enter), "__exit__": staticmethod(leave)}
@@ -75,10 +98,12 @@ def timed(name: str, note: Note) -> Region:
 
 
 class Around(Region):
-    """Another region, with two calls just inside it."""
+    """Wraps another region. It calls `begin` just after entering that region, and `end` just before leaving it."""
 
     def __init__(self, outer: Region, begin: Callable[[], object], end: Callable[[], object]) -> None:
-        self._outer, self._begin, self._end = outer, begin, end
+        self._outer = outer
+        self._begin = begin
+        self._end = end
 
     def __enter__(self) -> None:
         self._outer.__enter__()

@@ -1,9 +1,9 @@
-"""From one step's marks to stretches of time without a gap."""
+"""Cutting one step into stretches of time that follow each other without a gap, and saying what each stretch is."""
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Final, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Final, NamedTuple
 
 from haloperf.recording import regions
 from haloperf.recording.regions import Mark
@@ -12,13 +12,23 @@ from haloperf.results import run
 OUTSIDE: Final = "outside regions"
 END: Final = "end of step"
 DRAIN: Final = "waiting for the GPU"
-Call: TypeAlias = tuple[str, int]  # A region, and which of its calls within the enclosing call.
+
+
+class Call(NamedTuple):
+    """One call of a region. `number` counts that region's calls within the enclosing call, from 1."""
+
+    region: str
+    number: int
 
 
 class Key(NamedTuple):
-    """Identifies a stretch across steps and ranks. `phases` counts the exchanges' phases before it."""
+    """Identifies a stretch, so that the same stretch can be found in other steps and on other ranks.
 
-    phases: int
+    `path` lists the open regions, outermost first. The same path recurs between exchanges and between inner regions,
+    so the key also holds how many phases of exchanges came before, and which inner region was closed last.
+    """
+
+    phases_before: int
     path: tuple[Call, ...]
     kind: run.EventKind
     name: str
@@ -26,118 +36,205 @@ class Key(NamedTuple):
 
     @property
     def is_exchange(self) -> bool:
-        """Tell whether the halo mode governs it."""
-        return self.kind in run.PHASES and (self.kind, self.name) != ("sync", "")
+        """Tell whether this is a phase of an exchange. The sync at the end of a step has no name, and is not."""
+        is_final_sync = self.kind == "sync" and not self.name
+        return self.kind in run.PHASES and not is_final_sync
 
 
 class Stretch(NamedTuple):
-    """The numbers are those of the marks that hold its times."""
+    """A stretch of time between two marks. All numbers are indices into the step's marks.
+
+    The last two are the marks that hold the times of the stretch's kernels, if those were measured.
+    """
 
     key: Key
-    first: int
-    last: int
-    began: int | None = None
-    kernel: int | None = None
+    start: int
+    end: int
+    kernel_start: int | None = None
+    kernel_duration: int | None = None
 
 
 class Timing(NamedTuple):
-    """`queued` says that CUDA events time the kernels. Without them, a wait for the GPU is all that shows its work."""
+    """How a program's compute is timed.
+
+    With `queued`, CUDA events time the kernels. With `drains`, there is a GPU and no such events, so the waits for it
+    are all that shows its work. `innermost` names the regions that held no other in some call, on any rank.
+    """
 
     queued: bool
     drains: bool
-    innermost: frozenset[str] = frozenset()  # Regions that held no other in some call, on any rank.
+    innermost: frozenset[str] = frozenset()
+
+
+class Problem(NamedTuple):
+    """A misuse of a region."""
+
+    kind: str
+    region: str
+
+
+class Phase(NamedTuple):
+    """The post or the wait of an exchange."""
+
+    kind: run.EventKind
+    exchange: str
+
+
+class Shape(NamedTuple):
+    """A step without its times."""
+
+    keys: tuple[Key, ...]
+    exchanges: tuple[Phase, ...]
+    problems: frozenset[Problem]
+
+
+class ParsedStep(NamedTuple):
+    """A step's stretches, its shape, and the regions that held no other in it."""
+
+    stretches: list[Stretch]
+    shape: Shape
+    innermost: set[str]
+
+
+def parse(marks: Sequence[Mark], timing: Timing) -> ParsedStep:
+    """Parse the marks from one step mark to the next, both included.
+
+    An innermost region is compute, apart from the exchanges in it. All other time outside exchanges is the host's.
+    """
+    parser = _Parser(timing)
+    for index in range(1, len(marks)):
+        parser.read(index, marks[index])
+    keys = tuple(stretch.key for stretch in parser.stretches)
+    exchanges = tuple(Phase(key.kind, key.name) for key in keys if key.kind in ("post", "wait"))
+    return ParsedStep(parser.stretches, Shape(keys, exchanges, frozenset(parser.problems)), parser.innermost)
 
 
 @dataclasses.dataclass
 class _Frame:
+    """A call of a region that is still open. The step itself is a frame with an empty path."""
+
     path: tuple[Call, ...]
-    calls: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    after: Call | None = None
-    own: list[int] = dataclasses.field(default_factory=list)
-    values: dict[str, int] = dataclasses.field(default_factory=dict)
-
-
-class ParsedStep:
-    """An innermost region is compute, apart from its exchanges. All other time is the host's."""
-
-    def __init__(self, marks: Sequence[Mark], timing: Timing) -> None:
-        self.stretches: list[Stretch] = []
-        self.problems: set[tuple[str, str]] = set()
-        self.innermost: set[str] = set()
-        self._timing, self._frames, self._phases = timing, [_Frame(())], 0
-        self._since, self._inside = 0, regions.RESUME
-        for index, mark in enumerate(marks[1:], 1):
-            self._take(index, mark)
+    inner_calls: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    last_inner_call: Call | None = None
+    # The indices of the stretches that lie in this region and in no inner region or exchange.
+    own_stretches: list[int] = dataclasses.field(default_factory=list)
+    kernel_start: int | None = None
+    kernel_duration: int | None = None
 
     @property
-    def exchanges(self) -> tuple[tuple[str, str], ...]:
-        """List the starts and the ends of its exchanges in order."""
-        return tuple((s.key.kind, s.key.name) for s in self.stretches if s.key.kind in ("post", "wait"))
+    def name(self) -> str:
+        return self.path[-1].region if self.path else OUTSIDE
 
-    def _take(self, index: int, mark: Mark) -> None:
-        in_exchange = self._inside != regions.RESUME
-        if mark.action in ("began", "kernel") and not in_exchange:
-            self._frames[-1].values[mark.action] = index
-        if mark.action in ("began", "kernel", "gc", "stalled") or (in_exchange and mark.action in ("open", "close")):
-            return
-        names = [frame.path[-1][0] for frame in self._frames[1:]]
-        if mark.action == "close" and mark.name not in names:
-            self.problems.add(("opened before its step", mark.name))
+
+class _Parser:
+    """Reads a step's marks in order. Each mark that changes what the program does ends the current stretch."""
+
+    def __init__(self, timing: Timing) -> None:
+        self.stretches: list[Stretch] = []
+        self.problems: set[Problem] = set()
+        self.innermost: set[str] = set()
+        self._timing = timing
+        self._frames = [_Frame(path=())]
+        self._phase_count = 0
+        self._stretch_start = 0
+        self._activity = regions.RESUME  # The mark of the current sync, post or wait, or RESUME outside those.
+
+    def read(self, index: int, mark: Mark) -> None:
+        """Take the next mark."""
+        if mark.action in ("sync", "post", "wait", "resume", "step"):
+            self._end_stretch(index)
+            if mark == regions.FINAL_SYNC:
+                self._close_forgotten_regions(inside=None)
+            self._activity = mark
+        elif self._activity != regions.RESUME:
+            return  # Regions and kernels inside an exchange are part of the exchange.
+        elif mark.action == "open":
+            self._open(index, mark.name)
+        elif mark.action == "close":
+            self._close(index, mark.name)
+        elif mark.action == "kernel-start":
+            self._frames[-1].kernel_start = index
+        elif mark.action == "kernel-duration":
+            self._frames[-1].kernel_duration = index
+
+    def _open(self, index: int, name: str) -> None:
+        self._end_stretch(index)
+        parent = self._frames[-1]
+        parent.inner_calls[name] += 1
+        self._frames.append(_Frame(path=(*parent.path, Call(name, parent.inner_calls[name]))))
+
+    def _close(self, index: int, name: str) -> None:
+        if not any(call.region == name for call in self._frames[-1].path):
+            self.problems.add(Problem("opened before its step", name))
             return
         self._end_stretch(index)
-        frame = self._frames[-1]
-        if mark.action == "open":
-            frame.calls[mark.name] += 1
-            self._frames.append(_Frame((*frame.path, (mark.name, frame.calls[mark.name]))))
-        elif mark.action == "close" or mark == Mark("sync"):
-            while names and (name := names.pop()) != mark.name:
-                self.problems.add(("left open", name))
-                self._close()
-            if mark.name:
-                self._close()
-        if mark.action not in ("open", "close"):
-            self._inside = mark
+        self._close_forgotten_regions(inside=name)
+        self._pop_frame()
 
-    def _end_stretch(self, index: int) -> None:
-        frame, (action, name) = self._frames[-1], self._inside
+    def _close_forgotten_regions(self, inside: str | None) -> None:
+        """Close the regions that are still open inside the named one, or all regions if none is named."""
+        while self._frames[-1].path and self._frames[-1].name != inside:
+            self.problems.add(Problem("left open", self._frames[-1].name))
+            self._pop_frame()
+
+    def _end_stretch(self, end: int) -> None:
+        """Add the stretch that ends at this mark.
+
+        Pack and unpack happen inside the user's calls, so they are added as stretches that take no time.
+        """
+        start = self._stretch_start
+        action, exchange = self._activity
         if action == "resume":
-            frame.own.append(len(self.stretches))
-            name = frame.path[-1][0] if frame.path else OUTSIDE
-            self.stretches.append(Stretch(Key(self._phases, frame.path, "host", name, frame.after), self._since, index))
-        else:
-            for kind, label, lasts in self._phases_of(action, name):
-                self.stretches.append(
-                    Stretch(Key(self._phases, frame.path, kind, label), self._since, index if lasts else self._since)
-                )
-                self._phases += 1
-        self._since = index
-
-    def _phases_of(self, action: str, name: str) -> Iterator[tuple[run.EventKind, str, bool]]:
-        """Pack and unpack are inside the user's calls, so they take no time of their own."""
-        if action == "sync":
-            if self._timing.drains:
-                yield "program", DRAIN, True
-            yield "sync", name, not self._timing.drains
+            self._add_host_stretch(start, end)
+        elif action == "sync" and self._timing.drains:
+            self._add_phase("program", DRAIN, start, end)
+            self._add_phase("sync", exchange, start, start)
+        elif action == "sync":
+            self._add_phase("sync", exchange, start, end)
         elif action == "post":
-            yield from (("pack", name, False), ("post", name, True))
+            self._add_phase("pack", exchange, start, start)
+            self._add_phase("post", exchange, start, end)
         else:
-            yield from (("wait", name, True), ("unpack", name, False))
+            self._add_phase("wait", exchange, start, end)
+            self._add_phase("unpack", exchange, start, start)
+        self._stretch_start = end
 
-    def _close(self) -> None:
+    def _add_host_stretch(self, start: int, end: int) -> None:
+        """Add a stretch as the host's. It may turn out to be compute when its region closes."""
+        frame = self._frames[-1]
+        frame.own_stretches.append(len(self.stretches))
+        key = Key(self._phase_count, frame.path, "host", frame.name, frame.last_inner_call)
+        self.stretches.append(Stretch(key, start, end))
+
+    def _add_phase(self, kind: run.EventKind, name: str, start: int, end: int) -> None:
+        key = Key(self._phase_count, self._frames[-1].path, kind, name)
+        self.stretches.append(Stretch(key, start, end))
+        self._phase_count += 1
+
+    def _pop_frame(self) -> None:
+        """Close the innermost open region, and decide whether its own time is compute."""
         frame = self._frames.pop()
-        self._frames[-1].after = frame.path[-1]
-        began, kernel = frame.values.get("began"), frame.values.get("kernel")
-        if frame.calls or len(frame.own) > 1:
-            if began is not None:
-                self.problems.add(("not innermost", frame.path[-1][0]))
-            began = kernel = None
-        elif (
-            began is not None and not self._timing.queued
-        ):  # GT4Py's metrics drain the queue, so the host's time holds.
-            began = kernel = None
-        name = frame.path[-1][0]
-        self.innermost |= set() if frame.calls else {name}
-        if (not frame.calls or name in self._timing.innermost) and (began is not None) == self._timing.queued:
-            for number in frame.own:
-                key, first, last, *_ = self.stretches[number]
-                self.stretches[number] = Stretch(key._replace(kind="program"), first, last, began, kernel)
+        self._frames[-1].last_inner_call = frame.path[-1]
+        self._drop_unusable_kernel_times(frame)
+        if not frame.inner_calls:
+            self.innermost.add(frame.name)
+        is_innermost = not frame.inner_calls or frame.name in self._timing.innermost
+        # Where CUDA events time the kernels, a region without them only launches work, and stays the host's.
+        is_timed = frame.kernel_start is not None or not self._timing.queued
+        if is_innermost and is_timed:
+            for index in frame.own_stretches:
+                stretch = self.stretches[index]
+                key = stretch.key._replace(kind="program")
+                self.stretches[index] = Stretch(
+                    key, stretch.start, stretch.end, frame.kernel_start, frame.kernel_duration
+                )
+
+    def _drop_unusable_kernel_times(self, frame: _Frame) -> None:
+        has_cuda_events = frame.kernel_start is not None
+        is_interrupted = bool(frame.inner_calls) or len(frame.own_stretches) > 1
+        if has_cuda_events and is_interrupted:
+            self.problems.add(Problem("not innermost", frame.name))
+        # Events without a queue mean that GT4Py's metrics drain it, so the host's time holds.
+        if is_interrupted or (has_cuda_events and not self._timing.queued):
+            frame.kernel_start = None
+            frame.kernel_duration = None

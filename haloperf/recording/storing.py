@@ -1,150 +1,146 @@
-"""Turning all ranks' marks into a stored run."""
+"""Turning the marks of all ranks into a stored run."""
 
 import contextlib
-import dataclasses
 import functools
-import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
-from haloperf.errors import HaloperfError
-from haloperf.recording import common_events, describing, recorder, regions, step_selection, steps
+from haloperf.recording import blocks, common_events, describing, recorder, step_selection, step_times, steps
 from haloperf.results import run, samples, writing
 from haloperf.system import clock_offset
 
-_T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 
-class _Recorded(NamedTuple):
-    """One step. `values` starts with the two counters before its first mark."""
+def store(recording: recorder.Recorder, out: Path | None) -> Path:
+    """Store the steps so far and forget them. An error is raised on every rank, and the steps are kept. Collective."""
+    peers = recording.state.peers
+    recording.end_block()
+    peers.meet(f"store after {recording.finished_steps + 1} step marks", fatal=False)
 
-    parsed: steps.ParsedStep
-    shape: step_selection.Shape
-    values: samples.Times
+    timings = peers.gather(_local_timing(recording))
+    timing = peers.on_root(lambda: _common_timing(timings))
+    steps_by_block = step_times.parse_blocks(recording.kept.by_number, timing)
+    outlines = peers.gather(_outline(recording, steps_by_block))
+    rank_facts = peers.gather(describing.facts_of_this_rank(recording))
+    selection = peers.on_root(lambda: step_selection.select(outlines))
 
-
-def store(own: recorder.Recorder, out: Path | None) -> Path:
-    """Store the steps so far, and forget them. After an error they are kept, and every rank raises it. Collective."""
-    peers = own.peers
-    own.end_block()
-    peers.meet(f"store after {own.steps + 1} step marks", fatal=False)
-
-    def on_first(work: Callable[[], _T]) -> _T:
-        try:
-            result: _T | HaloperfError | None = None if peers.place[0] else work()
-        except HaloperfError as error:
-            result = error
-        return peers.from_first(result)
-
-    by_rank_timing = peers.gather(_own_timing(own))
-    timing = on_first(lambda: _common_timing(by_rank_timing))
-    recorded = _parse(own.blocks, timing)
-    shapes = {number: (own.blocks[number].mode, [step.shape for step in of]) for number, of in recorded.items()}
-    accounts = peers.gather(step_selection.Account(own.steps, own.overflowed, own.stray_pops, shapes))
-    places = peers.gather(describing.place_of(own))
-    plan = on_first(lambda: step_selection.plan(accounts))
-    with contextlib.ExitStack() as held:
-        first = _First(held, lambda: describing.describe(own, places, plan, timing), out)
-        on_first(first.begin)
-        where = functools.cache(lambda shape: common_events.places(plan.template, shape.keys))
-        for number, span in plan.stretches:
-            rows = [_row(step, where(step.shape), plan.template) for step in recorded[number][span.start : span.stop]]
-            by_rank = peers.gather([np.array(column) for column in zip(*rows, strict=True)])
-            meetings_s = peers.gather(own.blocks[number].meetings_s)
-            on_first(functools.partial(first.append, own.blocks[number].mode, by_rank, meetings_s, warmup=number < 0))
-        folder = on_first(first.commit)
-    own.reset()
+    with contextlib.ExitStack() as cleanup:
+        writer = _RootWriter(out, cleanup)
+        peers.on_root(lambda: writer.begin(describing.describe(recording, rank_facts, selection, timing)))
+        _write_steps(recording, steps_by_block, selection, writer)
+        folder = peers.on_root(writer.commit)
+    recording.reset()
     return folder
 
 
-@dataclasses.dataclass
-class _First:
-    """Rank 0's part."""
+class _RootWriter:
+    """Writes the run, on rank 0 only. Until `commit` has succeeded, `cleanup` discards what was written."""
 
-    held: contextlib.ExitStack
-    describe: Callable[[], run.Run]
-    out: Path | None
-    error_s: float = 0.0
+    def __init__(self, out: Path | None, cleanup: contextlib.ExitStack) -> None:
+        self._out = out
+        self._cleanup = cleanup
+        self._clock_error_s = 0.0
 
-    def begin(self) -> None:
-        self._description = self.describe()
-        self._writer = writing.RunWriter(self.out)
-        self.held.callback(self._writer.discard)
-        self._writer.begin(len(self._description.ranks), self._description.events, self._description.timers)
+    def begin(self, description: run.Run) -> None:
+        """Claim the folder and create the file of samples."""
+        self._description = description
+        self._writer = writing.RunWriter(self._out)
+        self._cleanup.callback(self._writer.discard)
+        self._writer.begin(len(description.ranks), description.events, description.timers)
 
     def append(
         self,
         mode: run.Mode,
-        by_rank: Sequence[Sequence[samples.Times]],
-        meetings_s: Sequence[Sequence[float]],
+        times_by_rank: Sequence[step_times.StepTimes],
+        meetings_by_rank: Sequence[Sequence[float]],
         *,
         warmup: bool,
     ) -> None:
-        arrays = [np.array(column) for column in zip(*by_rank, strict=True)]
-        block = samples.Samples(arrays[0].shape[1], *arrays)
-        offsets_s, errors_s = np.array([clock_offset.offset_s(own_s, meetings_s[0]) for own_s in meetings_s]).T
-        self.error_s = max([self.error_s, *errors_s[1:].tolist()])
-        aligned = dataclasses.replace(block, start_s=block.start_s - meetings_s[0][-1] - offsets_s[:, None])
-        self._writer.append(mode, aligned, run.OWN, warmup=warmup)
+        """Write consecutive steps of all ranks as one block, on a clock that starts at the meetings before it."""
+        alignments = [
+            clock_offset.align(rank, readings_s, meetings_by_rank[0])
+            for rank, readings_s in enumerate(meetings_by_rank)
+        ]
+        self._clock_error_s = max(self._clock_error_s, *(alignment.error_s for alignment in alignments))
+        origins_s = np.array([alignment.origin_s for alignment in alignments])
+        times = step_times.stacked(times_by_rank)
+        block = samples.Samples(
+            block_steps=times.start_s.shape[1],
+            start_s=times.start_s - origins_s[:, np.newaxis],
+            host_s=times.host_s,
+            device_s=times.device_s,
+            device_start_s=times.device_start_s,
+            stalled_s=times.stalled_s,
+            gc_s=times.gc_s,
+        )
+        self._writer.append(mode, block, run.OWN, warmup=warmup)
 
     def commit(self) -> Path:
-        folder = self._writer.commit(msgspec.structs.replace(self._description, clock_error_s=self.error_s))
-        self.held.pop_all()
+        """Finish the run, print its warnings, and return its folder."""
+        folder = self._writer.commit(msgspec.structs.replace(self._description, clock_error_s=self._clock_error_s))
+        self._cleanup.pop_all()
         for caveat in self._description.warnings:
-            if caveat.kind != "wrong-results":  # That was said at the start.
+            if caveat.kind != "wrong-results":  # That one was printed when the recording began.
                 _log.warning("haloperf: warning: %s", caveat.message)
         return folder
 
 
-def _own_timing(own: recorder.Recorder) -> steps.Timing:
-    timing = steps.Timing(bool(own.gpu and own.gpu.timer) and "gt4py" not in own.libraries, own.gpu is not None)
-    parsed = (step.parsed for block in _parse(own.blocks, timing).values() for step in block)
-    return timing._replace(innermost=frozenset(name for step in parsed for name in step.innermost))
+def _write_steps(
+    recording: recorder.Recorder,
+    steps_by_block: Mapping[int, list[step_times.RecordedStep]],
+    selection: step_selection.Selection,
+    writer: _RootWriter,
+) -> None:
+    """Send the selected steps to rank 0, one span at a time so that it never holds more. Collective."""
+    peers = recording.state.peers
+    positions_of = functools.cache(functools.partial(common_events.positions_in, selection.template))
+    for span in selection.spans:
+        block = recording.kept.by_number[span.block]
+        times = [
+            step_times.times_of(step, positions_of(step.parsed.shape.keys), selection.template)
+            for step in steps_by_block[span.block][span.steps]
+        ]
+        times_by_rank = peers.gather(step_times.stacked(times))
+        meetings_by_rank = peers.gather(block.meetings_s)
+        is_warmup = span.block == blocks.WARMUP_BLOCK
+        peers.on_root(functools.partial(writer.append, block.mode, times_by_rank, meetings_by_rank, warmup=is_warmup))
+
+
+def _local_timing(recording: recorder.Recorder) -> steps.Timing:
+    """Say how this rank's compute was timed, and which regions were innermost on it."""
+    gpu = recording.state.gpu
+    has_cuda_events = gpu is not None and gpu.timer is not None
+    timing = steps.Timing(queued=has_cuda_events and not recording.uses_gt4py_metrics, drains=gpu is not None)
+    innermost: set[str] = set()
+    for block_steps in step_times.parse_blocks(recording.kept.by_number, timing).values():
+        for step in block_steps:
+            innermost |= step.parsed.innermost
+    return timing._replace(innermost=frozenset(innermost))
 
 
 def _common_timing(by_rank: Sequence[steps.Timing]) -> steps.Timing:
-    """The same region must be the same cause on all ranks, or the difference would look like imbalance."""
-    queued = any(own.queued for own in by_rank)
-    innermost = frozenset(name for own in by_rank for name in own.innermost)
-    return steps.Timing(queued, any(own.drains for own in by_rank) and not queued, innermost)
+    """Choose one timing for all ranks. A region with different causes on different ranks would look like imbalance."""
+    queued = any(timing.queued for timing in by_rank)
+    drains = not queued and any(timing.drains for timing in by_rank)
+    innermost = frozenset(name for timing in by_rank for name in timing.innermost)
+    return steps.Timing(queued, drains, innermost)
 
 
-def _parse(blocks: dict[int, recorder.Block], timing: steps.Timing) -> dict[int, list[_Recorded]]:
-    @functools.cache
-    def parse(marks: tuple[regions.Mark, ...]) -> tuple[steps.ParsedStep, step_selection.Shape]:
-        step = steps.ParsedStep(marks, timing)
-        return step, step_selection.Shape(
-            tuple(s.key for s in step.stretches), step.exchanges, frozenset(step.problems)
-        )
-
-    def of(block: recorder.Block) -> Iterator[_Recorded]:
-        bounds, values = [n for n, mark in enumerate(block.marks) if mark is regions.STEP], np.array(block.values)
-        for first, last in itertools.pairwise(bounds):
-            yield _Recorded(*parse(block.marks[first : last + 1]), values[first - 2 : last + 1])
-
-    return {number: list(of(block)) for number, block in blocks.items()}
-
-
-def _row(step: _Recorded, places: Sequence[int], keys: Sequence[steps.Key]) -> list[samples.Times]:
-    """Return one step's entry in each array of `samples.Samples`."""
-    times = step.values[2:] - step.values[2]
-    host_s, device_s, stalled_s = np.zeros((3, len(keys)))
-    began_s = np.full(len(keys), np.nan)
-    for place, stretch in zip(places, step.parsed.stretches, strict=True):
-        host_s[place] = times[stretch.last] - times[stretch.first]
-        if stretch.key.kind == "program":
-            device_s[place] = host_s[place] if stretch.kernel is None else step.values[2 + stretch.kernel]
-            if stretch.began is None:
-                device_s[place] = min(device_s[place], host_s[place])
-            began_s[place] = times[stretch.last] - device_s[place] if stretch.began is None else times[stretch.began]
-    # A program that this step lacks is an empty one, where the device's earlier work ends.
-    absent = np.isnan(began_s) & np.array([key.kind == "program" for key in keys])
-    began_s[absent] = np.fmax(np.fmax.accumulate(began_s + device_s), np.cumsum(host_s))[absent]
-    gc_s, stalled_s[-1] = np.maximum(step.values[-3:-1] - step.values[:2], 0)
-    return [step.values[2], host_s, device_s, began_s, stalled_s, gc_s]
+def _outline(
+    recording: recorder.Recorder, steps_by_block: Mapping[int, list[step_times.RecordedStep]]
+) -> step_selection.Outline:
+    shapes = {}
+    for number, block_steps in steps_by_block.items():
+        shapes[number] = [step.parsed.shape for step in block_steps]
+    return step_selection.Outline(
+        finished_steps=recording.finished_steps,
+        overflowed=recording.overflowed,
+        stray_pops=recording.stray_pops,
+        modes={number: block.mode for number, block in recording.kept.by_number.items()},
+        shapes=shapes,
+    )

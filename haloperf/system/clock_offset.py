@@ -1,21 +1,44 @@
-"""The difference between two ranks' clocks, from barriers that both timed."""
+"""Aligning the ranks' clocks, by timing a few meetings at which all ranks wait for each other."""
 
-from collections.abc import Sequence
-from typing import Final
+import time
+from collections.abc import Callable, Sequence
+from typing import Final, NamedTuple
 
 import numpy as np
 
-BARRIERS: Final = 7
+MEETINGS: Final = 7
 
 
-def offset_s(own_s: Sequence[float], first_s: Sequence[float]) -> tuple[float, float]:
-    """Return how far a clock is ahead of rank 0's, and the most that this can be off.
+class Alignment(NamedTuple):
+    """How one rank's clock relates to rank 0's.
 
-    Each has a reading before, between and after the barriers. Ranks leave one within microseconds of each other
-    unless one is descheduled, and the median ignores those. No rank leaves before another has entered, which bounds
-    the true difference on both sides.
+    `origin_s` is the moment at which rank 0 left the last meeting, on this rank's `perf_counter`. It is off by at
+    most `error_s`.
     """
-    own, first = np.array(own_s), np.array(first_s)
-    offset = np.median(own[1:] - first[1:])
-    low, high = (own[:-1] - first[1:]).max(), (own[1:] - first[:-1]).min()
-    return float(offset), float(max(offset - low, high - offset))
+
+    origin_s: float
+    error_s: float
+
+
+def timed_meetings(meet: Callable[[], object]) -> list[float]:
+    """Meet the other ranks several times, and read the clock before, between and after the meetings. Collective."""
+    readings_s = [time.perf_counter()]
+    for _ in range(MEETINGS):
+        meet()
+        readings_s.append(time.perf_counter())
+    return readings_s
+
+
+def align(rank: int, readings_s: Sequence[float], root_readings_s: Sequence[float]) -> Alignment:
+    """Align a rank's clock with rank 0's, from what `timed_meetings` returned on both."""
+    if rank == 0:
+        return Alignment(origin_s=root_readings_s[-1], error_s=0.0)
+    entered_s, left_s = np.array(readings_s[:-1]), np.array(readings_s[1:])
+    root_entered_s, root_left_s = np.array(root_readings_s[:-1]), np.array(root_readings_s[1:])
+    # Ranks leave a meeting within microseconds of each other unless one is descheduled, and the median ignores those.
+    ahead_s = np.median(left_s - root_left_s)
+    # No rank leaves before the other has entered, which bounds the true difference on both sides.
+    least_ahead_s = (entered_s - root_left_s).max()
+    most_ahead_s = (left_s - root_entered_s).min()
+    error_s = max(ahead_s - least_ahead_s, most_ahead_s - ahead_s)
+    return Alignment(origin_s=root_readings_s[-1] + float(ahead_s), error_s=float(error_s))

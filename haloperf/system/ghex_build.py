@@ -1,4 +1,4 @@
-"""Whether GHEX is installed, and for what."""
+"""Checks that GHEX is installed, and whether it was built for GPUs."""
 
 from haloperf.errors import InputError
 
@@ -7,15 +7,15 @@ _INSTALL = "pip install --no-cache-dir --force-reinstall --no-deps ghex"
 
 
 def version(*, on_gpu: bool) -> str:
-    """Return GHEX's version, if it is installed and can do what is asked."""
-    switch = "GHEX_USE_GPU=ON GHEX_GPU_TYPE=NVIDIA " * on_gpu
+    """Return GHEX's version. If it is missing, or lacks the GPU support that is needed, say how to build it."""
+    command = f"GHEX_USE_GPU=ON GHEX_GPU_TYPE=NVIDIA {_INSTALL}" if on_gpu else _INSTALL
     try:
         import ghex
         import ghex.unstructured
     except ImportError as error:
-        raise InputError(f"GHEX does not load ({error}). To build it, {_BUILD} '{switch}{_INSTALL}'.") from error
+        raise InputError(f"GHEX does not load ({error}). To build it, {_BUILD} '{command}'.") from error
     if on_gpu and not has_gpu():
-        raise InputError(f"This GHEX was built for CPUs only. To rebuild it, {_BUILD} '{switch}{_INSTALL}'.")
+        raise InputError(f"This GHEX was built for CPUs only. To rebuild it, {_BUILD} '{command}'.")
     return str(ghex.__version__)
 
 

@@ -11,12 +11,13 @@ from haloperf import units, version
 
 def usable_cpus() -> tuple[int, ...]:
     """List the logical CPUs that this process may run on."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    return tuple(sorted(allowed))
+    if hasattr(os, "sched_getaffinity"):
+        return tuple(sorted(os.sched_getaffinity(0)))
+    return tuple(range(os.cpu_count() or 1))
 
 
 def describe() -> dict[str, str]:
-    """Describe this node."""
+    """Return this node's platform, cores and memory, as they are stored with a run."""
     return {
         "platform": platform.platform(),
         "cores": str(psutil.cpu_count(logical=False)),
@@ -26,7 +27,7 @@ def describe() -> dict[str, str]:
 
 
 def libraries(*packages: str) -> dict[str, str]:
-    """Name the versions of haloperf, Python and some packages."""
+    """Return the versions of haloperf, Python and the named packages."""
     return {
         "haloperf": version.VERSION,
         "python": platform.python_version(),

@@ -11,7 +11,8 @@ from haloperf.results import environment
 
 def version() -> str:
     """Return the library's name and version."""
-    return " ".join(MPI.Get_library_version().strip("\0\n").splitlines()[0].replace("Version:", "").split())
+    first_line = MPI.Get_library_version().strip("\0\n").splitlines()[0]
+    return " ".join(first_line.replace("Version:", "").split())
 
 
 def files() -> list[Path]:
@@ -22,9 +23,21 @@ def files() -> list[Path]:
 
 def ignored(names: Iterable[str]) -> list[str]:
     """Return the variables that are meant for an MPI library, and that this one does not read."""
-    family, names = environment.family(version()), list(names)
-    own = [name for name in names if family == "MPICH" and name.startswith(("MPICH_", "MPIR_CVAR_"))]
-    # MPICH's names change between versions, and its code spells out each one that it reads.
-    code = b"".join(path.read_bytes() for path in files()) if own else b""
-    unknown = [name for name in own if b"MPIR_CVAR_" in code and f"{name}\0".encode() not in code]
+    names = list(names)
+    family = environment.family(version())
+    unknown = _unknown_to_mpich(names) if family == "MPICH" else []
     return [name for name in names if name in unknown or environment.belongs_elsewhere(name, family)]
+
+
+def _unknown_to_mpich(names: Iterable[str]) -> list[str]:
+    """Return the variables that are named like MPICH's, and that the loaded MPICH does not have.
+
+    The names change between versions, but the library's files spell out each one that it reads.
+    """
+    mpich_names = [name for name in names if name.startswith(("MPICH_", "MPIR_CVAR_"))]
+    if not mpich_names:
+        return []
+    binary = b"".join(path.read_bytes() for path in files())
+    if b"MPIR_CVAR_" not in binary:
+        return []  # The names are not in these files, so nothing can be said.
+    return [name for name in mpich_names if f"{name}\0".encode() not in binary]

@@ -15,19 +15,28 @@ _SCHEDULER_FILE = Path("/proc/thread-self/schedstat")
 
 
 class CoreWait:
-    """Linux's count of how long this thread was ready to run while another had its core. Elsewhere it is 0."""
+    """Reads Linux's count of how long this thread was ready to run while another had its core.
+
+    On other systems the count is always 0.
+    """
 
     def __init__(self) -> None:
-        self._file = os.open(_SCHEDULER_FILE, os.O_RDONLY) if os.access(_SCHEDULER_FILE, os.R_OK) else None
+        self._file: int | None = None
+        if os.access(_SCHEDULER_FILE, os.R_OK):
+            self._file = os.open(_SCHEDULER_FILE, os.O_RDONLY)
 
     def total_s(self) -> float:
         """Return the wait so far. A reading takes a few microseconds."""
-        return 0.0 if self._file is None else int(os.pread(self._file, 80, 0).split()[1]) * 1e-9
+        if self._file is None:
+            return 0.0
+        # The file holds the nanoseconds on a core, the nanoseconds of waiting, and the number of time slices.
+        waited_ns = os.pread(self._file, 80, 0).split()[1]
+        return int(waited_ns) * 1e-9
 
 
 @contextlib.contextmanager
 def collections() -> Iterator[list[float]]:
-    """Note the start and the end of each garbage collection."""
+    """Yield a list that receives the start time and then the end time of each garbage collection."""
     marks: list[float] = []
 
     def note(phase: str, info: object) -> None:
@@ -41,6 +50,7 @@ def collections() -> Iterator[list[float]]:
 
 
 def by_step(collection_marks: list[float], step_bounds: samples.Times) -> samples.Times:
-    """Sum the collections that began in each step."""
-    starts, ends = np.reshape(collection_marks, (-1, 2)).T
-    return np.histogram(starts, step_bounds, weights=ends - starts)[0].astype(np.float64)
+    """Return, for each step, the total duration of the collections that began in it."""
+    starts_s, ends_s = np.reshape(collection_marks, (-1, 2)).T
+    totals_s, _ = np.histogram(starts_s, step_bounds, weights=ends_s - starts_s)
+    return totals_s.astype(np.float64)

@@ -1,4 +1,4 @@
-"""Placements and partitions that distort the times."""
+"""Warnings about placements and partitions that distort the times."""
 
 import collections
 from collections.abc import Sequence
@@ -8,21 +8,24 @@ from haloperf.results import run
 
 
 def caveats(ranks: Sequence[run.Rank]) -> list[run.Caveat]:
-    """Warn of each kind once."""
-    return [caveat for check in (oversubscribed, shared_gpu, _large_halo) if (caveat := check(ranks))]
+    """Return all warnings about these ranks, with at most one of each kind."""
+    warnings = [oversubscribed(ranks), shared_gpu(ranks), _large_halo(ranks)]
+    return [warning for warning in warnings if warning]
 
 
 def oversubscribed(ranks: Sequence[run.Rank]) -> run.Caveat | None:
-    """Find more ranks than CPUs, on a node or within one binding."""
-    by_host = collections.defaultdict(list)
+    """Warn if there are more ranks than CPUs, either on a whole node or within the CPUs that one rank is bound to."""
+    bindings_by_host = collections.defaultdict(list)
     for rank in ranks:
-        by_host[rank.host].append(frozenset(rank.cpus))
-    for host, bindings in by_host.items():
-        for cpus in (frozenset().union(*bindings), *set(bindings)):
-            if (confined := sum(binding <= cpus for binding in bindings)) > len(cpus):
+        bindings_by_host[rank.host].append(frozenset(rank.cpus))
+    for host, bindings in bindings_by_host.items():
+        node_cpus = frozenset().union(*bindings)
+        for cpus in (node_cpus, *set(bindings)):
+            confined = [binding for binding in bindings if binding <= cpus]
+            if len(confined) > len(cpus):
                 return run.Caveat(
                     kind="oversubscribed",
-                    message=f"{confined} ranks share {units.counted(len(cpus), 'core')} on {host}. Waiting for a "
+                    message=f"{len(confined)} ranks share {units.counted(len(cpus), 'core')} on {host}. Waiting for a "
                     "core looks like communication or Python time, so the times cannot be trusted. Use fewer "
                     "ranks per node, or check the launcher's CPU binding.",
                 )
@@ -30,12 +33,13 @@ def oversubscribed(ranks: Sequence[run.Rank]) -> run.Caveat | None:
 
 
 def shared_gpu(ranks: Sequence[run.Rank]) -> run.Caveat | None:
-    """Find ranks on the same GPU."""
-    users = collections.defaultdict(list)
+    """Warn if several ranks use the same GPU."""
+    ranks_by_gpu = collections.defaultdict(list)
     for number, rank in enumerate(ranks):
         if rank.gpu:
-            users[rank.host, rank.gpu].append(number)  # With the bus: CuPy may cut a UUID at a zero byte.
-    for (host, gpu), numbers in users.items():
+            # The key includes the GPU's bus, because CuPy may cut a UUID short at a zero byte.
+            ranks_by_gpu[rank.host, rank.gpu].append(number)
+    for (host, gpu), numbers in ranks_by_gpu.items():
         if len(numbers) > 1:
             return run.Caveat(
                 kind="shared-gpu",
@@ -46,13 +50,19 @@ def shared_gpu(ranks: Sequence[run.Rank]) -> run.Caveat | None:
 
 
 def _large_halo(ranks: Sequence[run.Rank]) -> run.Caveat | None:
-    large = [n for n, rank in enumerate(ranks) if any(share.halo > share.owned for share in rank.shares.values())]
-    if not large:
+    affected = [number for number, rank in enumerate(ranks) if _dims_with_large_halo(rank)]
+    if not affected:
         return None
-    dim, share = next((dim, share) for dim, share in ranks[large[0]].shares.items() if share.halo > share.owned)
+    example = affected[0]
+    dim = _dims_with_large_halo(ranks[example])[0]
+    points = ranks[example].shares[dim]
     return run.Caveat(
         kind="large-halo",
-        message=f"The halo is larger than the owned part on {len(large)} of {len(ranks)} ranks ({dim} points on "
-        f"rank {large[0]}: {share.halo} in the halo, {share.owned} owned). No model runs like that; use a finer "
+        message=f"The halo is larger than the owned part on {len(affected)} of {len(ranks)} ranks ({dim} points on "
+        f"rank {example}: {points.halo} in the halo, {points.owned} owned). No model runs like that; use a finer "
         "grid or fewer ranks.",
     )
+
+
+def _dims_with_large_halo(rank: run.Rank) -> list[str]:
+    return [dim for dim, points in rank.shares.items() if points.halo > points.owned]

@@ -1,4 +1,4 @@
-"""A clock that the ranks share."""
+"""A clock that shows the same time on all ranks of a replay."""
 
 import time
 
@@ -8,25 +8,26 @@ from haloperf.system import clock_offset
 
 
 class SharedClock:
-    """`origin` is when rank 0 left the last meeting, on this rank's `perf_counter`.
+    """Counts the time since the ranks last met.
 
-    `error_s` is the most that it can have been off at any meeting.
+    `origin` is the moment at which rank 0 left that meeting, on this rank's `perf_counter`. `error_s` is the most
+    that the origin can have been off at any meeting so far.
     """
 
     def __init__(self, comm: MPI.Comm) -> None:
-        """Collective."""
+        """Hold the first meeting. Collective."""
         self._comm = comm
-        self.origin = self.error_s = 0.0
+        self.origin = 0.0
+        self.error_s = 0.0
         self.meet()
 
     def meet(self) -> None:
         """Align the clocks, and return on all ranks at once. Collective."""
-        marks = [time.perf_counter()]
-        for _ in range(clock_offset.BARRIERS):
-            self._comm.Barrier()
-            marks.append(time.perf_counter())
-        offset_s, error_s = clock_offset.offset_s(marks, on_root := self._comm.bcast(marks))
-        self.origin, self.error_s = on_root[-1] + offset_s, max(self.error_s, error_s * bool(self._comm.rank))
+        readings_s = clock_offset.timed_meetings(self._comm.Barrier)
+        root_readings_s = self._comm.bcast(readings_s)
+        alignment = clock_offset.align(self._comm.rank, readings_s, root_readings_s)
+        self.origin = alignment.origin_s
+        self.error_s = max(self.error_s, alignment.error_s)
         self._comm.Barrier()
 
     def now(self) -> float:

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 import haloperf
-from haloperf.recording import public, recorder
+from haloperf.recording import public, recorder, state
 from haloperf.results import reading
 from haloperf.system import clock_offset
 from haloperf.workload import loading
@@ -150,10 +150,10 @@ def test_a_long_run_keeps_a_bounded_sample_of_all_of_it(spend, tmp_path):
 
 
 def test_regions_without_step_marks_do_not_pile_up(spend):
-    for _ in range(recorder.MOST_BLOCK_MARKS):
+    for _ in range(state.MOST_BLOCK_MARKS):
         with haloperf.region("work"):
             pass
-    assert len(public._recorder()._trace) == 2 * recorder.MOST_BLOCK_MARKS
+    assert len(public._recorder().state.journal) == 2 * state.MOST_BLOCK_MARKS
 
 
 def test_regions_reach_nvtx_and_itt(spend, monkeypatch):
@@ -213,8 +213,9 @@ haloperf.store({str(tmp_path)!r})"""
 
 
 def test_clocks_are_aligned_in_spite_of_a_descheduled_rank():
-    first_s = [0.0, 1.0, 2.0, 3.0, 4.0]
-    assert clock_offset.offset_s([70.0, 71.0, 72.9, 73.0, 74.0], first_s) == pytest.approx((70, 1))
+    root_s = [0.0, 1.0, 2.0, 3.0, 4.0]
+    assert clock_offset.align(1, [70.0, 71.0, 72.9, 73.0, 74.0], root_s) == pytest.approx((74, 1))
+    assert clock_offset.align(0, root_s, root_s) == (4, 0)
 
 
 def test_recording_never_starts_mpi(tmp_path):
