@@ -43,14 +43,17 @@ def test_the_command_of_the_manual_works_without_asserts_and_docstrings(tmp_path
     assert "Causes in sync-only" in done.stdout
 
 
-def test_results_are_the_same_on_any_rank_count_and_device(tmp_path):
-    def checksum(ranks, device, mode="real"):
-        out = tmp_path / f"{ranks}{device}{mode}"
-        return stored_run(out, *SMALL, "--device", device, "--mode", mode, ranks=ranks, standin=True)["checksum"]
+def checksum(out, ranks, device, mode):
+    return stored_run(out, *SMALL, "--device", device, "--mode", mode, ranks=ranks, standin=True)["checksum"]
 
-    expected = checksum(1, "cpu")
-    assert [checksum(2, "cpu"), checksum(3, "cpu"), checksum(4, "cpu"), checksum(3, "cuda")] == [expected] * 4
-    assert checksum(2, "cpu", "none") != expected
+
+@pytest.mark.parametrize(("ranks", "device"), [(2, "cpu"), (3, "cpu"), (4, "cpu"), (3, "cuda")])
+def test_results_are_the_same_on_any_rank_count_and_device(tmp_path, one_rank_checksum, ranks, device):
+    assert checksum(tmp_path, ranks, device, "real") == one_rank_checksum
+
+
+def test_results_differ_without_exchanges(tmp_path, one_rank_checksum):
+    assert checksum(tmp_path, 2, "cpu", "none") != one_rank_checksum
 
 
 @pytest.mark.parametrize("name", ["icon_grid_R02B02.nc", "limited_area_R19B08_45cells.nc", "torus_24cells.nc"])

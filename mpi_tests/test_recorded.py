@@ -1,6 +1,9 @@
 """Users' programs on real ranks. They run on a fake clock, so each cause has one right value on any machine."""
 
+import tomllib
+
 import pytest
+import tomli_w
 
 import haloperf
 from tests.support import fake_time, launching
@@ -75,8 +78,20 @@ def test_every_command_takes_it(recorded, tmp_path):
     assert {"imbalance.png", "traffic.png", "trace.json"} <= {path.name for path in tmp_path.iterdir()}
 
 
-def test_its_workload_replays_it(recorded, tmp_path):
-    launching.json_of("calibrate", recorded, "--out", tmp_path / "mine.toml")
+@pytest.fixture(scope="module")
+def workload(recorded, tmp_path_factory):
+    out = tmp_path_factory.mktemp("workload") / "mine.toml"
+    return tomllib.loads(launching.json_of("calibrate", recorded, "--out", out)["toml"])
+
+
+@pytest.mark.xfail(strict=True, reason="the fit picks any jitter that the slow rank's lead hides")
+def test_a_steady_program_gets_no_jitter(workload):
+    assert workload["imbalance"].get("jitter", 0) == 0
+
+
+def test_its_workload_replays_it(workload, tmp_path):
+    steady = workload | {"imbalance": workload["imbalance"] | {"jitter": 0.0}}
+    (tmp_path / "mine.toml").write_text(tomli_w.dumps(steady))
     options = "--workload", tmp_path / "mine.toml", "--grid", "R2B2", "--steps", 3, "--warmup", 1, "--mode", "real"
     launching.stored_run(tmp_path / "replay", *options, ranks=2, patch=fake_time.REPLAY)
     replayed = haloperf.explain(tmp_path / "replay")

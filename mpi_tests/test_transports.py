@@ -10,11 +10,13 @@ from tests.support import launching
 from tests.support.launching import SMALL, assert_fails_once, haloperf, stored_run
 
 CPU = (*SMALL, "--device", "cpu")
+# The emulated device moves real messages too, and starts in a fraction of the time.
+EMULATED = (*SMALL, "--device", "emulated")
 AWARE = "from haloperf.system import gpu_aware\ngpu_aware.obstacle = lambda: None"
 
 
 def test_several_transports_are_interleaved_and_ranked(tmp_path):
-    done = haloperf(*CPU, "--transport", "shared,p2p,neighbor", "--out", tmp_path, ranks=3)
+    done = haloperf(*EMULATED, "--transport", "shared,p2p,neighbor", "--out", tmp_path, ranks=3)
     assert done.returncode == 0, done.stderr
     assert {line.split()[0] for line in done.stdout.splitlines()[-3:]} == {"shared", "p2p", "neighbor"}
     reports = launching.json_of("table", tmp_path)["reports"]
@@ -30,10 +32,9 @@ def test_several_transports_are_interleaved_and_ranked(tmp_path):
     ],
     ids=" ".join,
 )
-def test_gpu_paths_give_one_ranks_values(tmp_path, options):
-    plain = stored_run(tmp_path / "cpu", *CPU, "--mode", "real")
-    gpu = stored_run(tmp_path / "gpu", *SMALL, "--mode", "real", *options, ranks=3, standin=True, patch=AWARE)
-    assert (gpu["settings"]["device"], gpu["halos_checked"], gpu["checksum"]) == ("cuda", True, plain["checksum"])
+def test_gpu_paths_give_one_ranks_values(tmp_path, one_rank_checksum, options):
+    gpu = stored_run(tmp_path, *SMALL, "--mode", "real", *options, ranks=3, standin=True, patch=AWARE)
+    assert (gpu["settings"]["device"], gpu["halos_checked"], gpu["checksum"]) == ("cuda", True, one_rank_checksum)
 
 
 def test_precision_layout_and_halo_levels_reach_the_gpu_and_the_header(tmp_path):
@@ -90,9 +91,9 @@ def test_what_cannot_run_is_refused_with_its_fix(tmp_path, options, phrase):
 def test_a_preloaded_profiler_sees_every_exchange(tmp_path, transport, calls):
     shim = tmp_path / "counter.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, Path(__file__).with_name("pmpi_counter.c")], check=True)
-    done = haloperf(
-        *CPU, "--mode", "real", "--transport", transport, ranks=3, cwd=tmp_path, env={"LD_PRELOAD": str(shim)}
-    )
+    device = CPU if transport == "ghex" else EMULATED
+    options = *device, "--mode", "real", "--transport", transport
+    done = haloperf(*options, ranks=3, cwd=tmp_path, env={"LD_PRELOAD": str(shim)})
     assert done.returncode == 0, done.stderr
     for call in calls:
         counts = [int(count) for count in re.findall(rf"seen {call}(?:_c)? (\d+)", done.stderr)]
@@ -100,12 +101,9 @@ def test_a_preloaded_profiler_sees_every_exchange(tmp_path, transport, calls):
 
 
 @pytest.mark.ghex
-def test_ghex_gives_one_ranks_values_and_is_ranked(tmp_path):
-    plain = stored_run(tmp_path / "one", *CPU, "--mode", "real")
-    assert (
-        stored_run(tmp_path / "ghex", *CPU, "--mode", "real", "--transport", "ghex", ranks=3)["checksum"]
-        == plain["checksum"]
-    )
+def test_ghex_gives_one_ranks_values_and_is_ranked(tmp_path, one_rank_checksum):
+    over_ghex = stored_run(tmp_path / "ghex", *CPU, "--mode", "real", "--transport", "ghex", ranks=3)
+    assert over_ghex["checksum"] == one_rank_checksum
     assert "ghex" in stored_run(tmp_path / "all", *CPU, "--transport", "all", "--overlap", ranks=2)["libraries"]
     assert len(launching.json_of("explain", tmp_path / "all")["transports"]) == 5
 

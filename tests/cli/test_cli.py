@@ -78,20 +78,36 @@ def test_without_steps_sampling_ends_by_itself_and_interleaves_the_modes(tmp_pat
     assert len(set(map(tuple, rounds))) > 1
 
 
-@pytest.mark.parametrize(
-    ("arguments", "missing"),
-    [
-        (["table", "."], ["mpi4py", "cupy", "numba"]),
-        (["explain", "."], ["mpi4py", "cupy"]),
-        (["compare", ".", "."], ["mpi4py", "cupy"]),
-    ],
-    ids=["table", "explain", "compare"],
-)
-def test_a_stored_run_needs_no_mpi(tmp_path, arguments, missing):
-    constructed.store(tmp_path)
-    done = haloperf(*arguments, cwd=tmp_path, patch=without(*missing))
+def run_all_without(packages, command_lines, cwd):
+    """Run several command lines in one new process that lacks these packages, and return what they printed."""
+    program = f"""{without(*packages)}
+from haloperf.cli import main
+for words in {command_lines}:
+    assert main.main(words) == 0, words"""
+    done = launching.python("-c", program, cwd=cwd)
     assert done.returncode == 0, done.stderr
-    assert "Measured: nothing\nModelled: everything" in done.stdout
+    return done.stdout
+
+
+def test_a_stored_run_is_analysed_without_mpi_or_a_gpu(tmp_path):
+    constructed.store(tmp_path / "run", description=constructed.describe(latency_us=5))
+    command_lines = [
+        ["explain", "run"],
+        ["compare", "run", "run"],
+        ["predict", "run", "--inject", "latency=1ms"],
+        ["report", "run", "--out", "report"],
+    ]
+    printed = run_all_without(["mpi4py", "cupy"], command_lines, tmp_path)
+    assert "Measured: nothing\nModelled: everything" in printed
+    assert (tmp_path / "report/report.html").exists()
+
+
+def test_tables_and_logs_need_no_compiler_either(tmp_path):
+    constructed.store(tmp_path / "run")
+    log = str(launching.ROOT / "tests/logs/icon.log")
+    command_lines = [["table", "run"], ["table", log], ["explain", log], ["compare", log, log]]
+    printed = run_all_without(["mpi4py", "cupy", "numba"], command_lines, tmp_path)
+    assert "Measured: nothing\nModelled: everything" in printed
 
 
 def test_a_run_without_mpi_gets_the_fix():

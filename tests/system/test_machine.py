@@ -6,8 +6,7 @@ import pytest
 from haloperf.errors import InputError
 from haloperf.replay import preparation
 from haloperf.replay.exchange import links
-from haloperf.results import environment as variables
-from haloperf.results import run
+from haloperf.results import environment, run
 from haloperf.system import gpu_aware, launcher, placement
 from tests.support import building, constructed
 
@@ -38,7 +37,7 @@ def test_gpus_are_told_apart_by_uuid(second, expected):
 
 
 @pytest.mark.parametrize(
-    ("environment", "world", "fix"),
+    ("variables", "world", "fix"),
     [
         ({"SLURM_STEP_NUM_TASKS": "4"}, 1, "srun --mpi=pmi2"),
         ({"OMPI_COMM_WORLD_SIZE": "4"}, 1, "mpiexec that belongs to MPICH"),
@@ -49,8 +48,8 @@ def test_gpus_are_told_apart_by_uuid(second, expected):
         ({"SLURM_STEP_NUM_TASKS": "2", "PMI_SIZE": "1"}, 1, None),
     ],
 )
-def test_only_separate_one_rank_worlds_are_a_mismatch(monkeypatch, environment, world, fix):
-    monkeypatch.setattr(launcher.os, "environ", environment)
+def test_only_separate_one_rank_worlds_are_a_mismatch(monkeypatch, variables, world, fix):
+    monkeypatch.setattr(launcher.os, "environ", variables)
     if fix is None:
         assert launcher.require_matching_launcher(world, "MPICH") is None
     else:
@@ -67,7 +66,7 @@ def test_a_launch_that_costs_more_than_the_profiles_is_a_warning(profile, expect
 def test_only_listed_variables_are_recorded():
     secrets = dict.fromkeys(["GITHUB_TOKEN", "FI_CXI_AUTH_KEY", "SLURM_JWT", "HOME", "MY_PASSWORD"], "x")
     kept = {"MPICH_GPU_IPC_ENABLED": "1", "MINE": "2"}
-    assert variables.recorded(secrets | kept | {variables.RECORD: "MINE,MY_PASSWORD"}) == kept
+    assert environment.recorded(secrets | kept | {environment.RECORD: "MINE,MY_PASSWORD"}) == kept
 
 
 @pytest.mark.parametrize(("enabled", "reason"), [("0", "MPICH_GPU_SUPPORT_ENABLED=1"), ("1", "libmpi_gtl_cuda")])
