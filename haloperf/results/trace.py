@@ -145,6 +145,8 @@ class Layout:
         bands = np.unique(self.events[["track", "width"]])
         if (bands["track"][1:] < (bands["track"] + bands["width"])[:-1]).any():
             raise ValueError("tracks that share one row of events must share all their rows")
+        if bands["width"][bands["track"] < self.ranks].sum() != self.ranks:
+            raise ValueError("the main thread of every rank needs an event")
 
     @functools.cached_property
     def ranks(self) -> int:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.stats
 
 from haloperf.report.text import verdict
 from haloperf.results import statistics
@@ -58,3 +59,63 @@ def test_chance_names_no_late_rank_among_many(tmp_path):
     random = np.random.default_rng(0)
     costs = costs_with(long=lambda rank, step: (100, random.uniform(500, 1500)))
     assert explained(tmp_path, costs, description=constructed.describe(ranks=300, mode="real")).late_rank is None
+
+
+@pytest.mark.parametrize("count", range(2, 11))
+def test_the_interval_of_uncorrelated_values_is_students(count):
+    values = 10.0 + np.resize([1, -1], count)
+    low_s, high_s = scipy.stats.t.interval(0.95, count - 1, values.mean(), scipy.stats.sem(values))
+    estimate = statistics.estimate(values)
+    assert (estimate.s, estimate.low_s, estimate.high_s) == pytest.approx((values.mean(), low_s, high_s), abs=1e-3)
+
+
+def test_many_steps_are_ten_batches():
+    values = np.repeat(10.0 + np.resize([1, -1], 10), 4) + np.resize([0.5, -0.5], 40)
+    assert statistics.estimate(values).margin_s == pytest.approx(2.262 / 3)
+
+
+@pytest.mark.parametrize(
+    ("values", "inflation"),
+    [
+        ([1, 1, 3, 3], 3**0.5),  # The correlation is 1/4, and four values hide another 1/4.
+        (np.sin(np.linspace(0, 2 * np.pi, 12)[1:-1]), 3),  # It counts as 0.8 at most.
+    ],
+)
+def test_correlation_widens_the_interval(values, inflation):
+    plain_s = scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values)
+    assert statistics.estimate(10.0 + np.array(values)).margin_s == pytest.approx(inflation * plain_s, rel=1e-3)
+
+
+def test_equal_values_have_an_interval_of_no_width():
+    assert statistics.estimate(np.full(3, 2.0)) == statistics.Estimate(s=2.0, low_s=2.0, high_s=2.0)
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_last_kept"),
+    [
+        ([10, 12, 14, 16, 28], True),  # Three interquartile ranges above the upper quartile.
+        ([10, 12, 14, 16, 28.1], False),
+        ([200, 200, 200, 200, 202], True),  # 1 % of the median.
+        ([200, 200, 200, 200, 202.01], False),
+        ([100, 200, 200, 200, 200, 200, 200, 200, 1], True),
+        ([10, 10, 10, 1000], True),
+    ],
+)
+def test_only_a_step_far_above_the_others_is_an_outlier(steps, is_last_kept):
+    assert statistics.typical(np.array(steps)).tolist() == [True] * (len(steps) - 1) + [is_last_kept]
+
+
+def test_outliers_are_left_out_unless_steps_vary_in_their_work():
+    steps = np.array([10.0, 10, 10, 10, 60])
+    assert statistics.estimate(steps).s == 10
+    assert statistics.estimate(steps, statistics.typical(steps, vary=True)).s == 20
+
+
+def test_the_arithmetic_of_estimates():
+    around = statistics.Estimate.around
+    assert around(10, 3).minus(around(4, 4)) == statistics.Estimate(s=6, low_s=1, high_s=11)
+    assert around(10, 3).widened(4, 12) == around(10, 13)
+    assert around(10, 3).scaled(2) == around(20, 6)
+    assert around(10, np.inf).widened(1) == statistics.Estimate(s=10, low_s=None, high_s=None)
+    assert [around(s, 0.25).exceeds() for s in (-0.5, 0.25, 0.5)] == [True, False, True]
+    assert [around(5, 1).exceeds(least_s) for least_s in (4, 5)] == [True, False]

@@ -9,6 +9,7 @@ from haloperf.results import faults
 from haloperf.workload.grid import generated
 from tests.support import constructed, launching
 from tests.support.constructed import US, costs_with, describe, store
+from tests.support.toy_traces import in_us
 
 
 def predict(stored, *inject, **question):
@@ -76,6 +77,17 @@ def test_a_supplied_link_prices_the_messages_between_nodes_only(tmp_path):
     )
     assert "Messages between nodes: 700 us and no limit (supplied)." in many.assumptions
     assert many.warnings == ()
+
+
+def test_time_that_the_run_left_unexplained_stays_in_every_prediction(tmp_path):
+    plain = on_real_grid(tmp_path / "a").description
+
+    def add_a_gap_between_steps(block):
+        block.start_s[:, 1] += 400 * US
+
+    answer = predict(store(tmp_path / "b", description=plain, spoil=add_a_gap_between_steps), ranks=[2, 4])
+    assert in_us([prediction.causes_s["unexplained"] for prediction in answer.predictions]) == [200, 200]
+    assert in_us([prediction.step.s for prediction in answer.predictions]) == [3100 + 200, 1800 + 200]
 
 
 def test_the_law_is_close_to_a_real_partition_that_it_never_saw(tmp_path):
