@@ -6,18 +6,24 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from haloperf.attribution import causes
 from haloperf.attribution.runs import comparison, explanation
 from haloperf.results import compatibility, environment, reading, run, sweep
+from haloperf.results.provenance import Provenance
 from haloperf.results.statistics import Estimate
 
 
 @dataclasses.dataclass(frozen=True)
 class Measurement:
-    """The fullest mode of one launch. `seen` holds each set of variables that a rank saw."""
+    """What one launch measured in its fullest mode.
+
+    `seen_variables` holds each distinct set of variables that a rank saw, and `ignored_variables` names those that
+    the MPI library does not read.
+    """
 
     step: Estimate
     causes_s: dict[causes.Cause, float | None]
@@ -26,19 +32,30 @@ class Measurement:
     points: int
     settings: run.Settings
     facts: dict[str, str]
-    seen: list[dict[str, str | None]]
-    ignored: tuple[str, ...]
-    measured: str
-    modelled: str
+    seen_variables: list[dict[str, str | None]]
+    ignored_variables: tuple[str, ...]
+    provenance: Provenance
     warnings: tuple[run.Caveat, ...]
 
-    def idle(self, name: str, value: str | None) -> str | None:
-        """Say why a variable could not act on this launch."""
-        reasons = [environment.ignored_text(name, self.facts.get("mpi", "")) if name in self.ignored else None]
-        reasons.append(environment.obstacle(name, value, self.settings, self.ranks))
-        if any(seen.get(name) != value for seen in self.seen):
+    @property
+    def buffers(self) -> str:
+        """Name the buffers that MPI was given: "host", "staged" or "device"."""
+        return "host" if self.settings.device == "cpu" else self.settings.gpu_buffers
+
+    def all_ranks_saw(self, name: str, value: str | None) -> bool:
+        """Tell whether a variable had this value on every rank. None means unset."""
+        return all(variables.get(name) == value for variables in self.seen_variables)
+
+    def why_idle(self, name: str, value: str | None) -> str | None:
+        """Say why a variable could not act on this launch. Return None if it could."""
+        reasons = []
+        if name in self.ignored_variables:
+            reasons.append(environment.ignored_text(name, self.facts.get("mpi", "")))
+        if obstacle := environment.obstacle(name, value, self.settings, self.ranks):
+            reasons.append(obstacle)
+        if not self.all_ranks_saw(name, value):
             reasons.append(f"some ranks did not see {name} as it was set")
-        return "; ".join(filter(None, reasons)) or None
+        return "; ".join(reasons) or None
 
 
 @functools.cache
@@ -46,6 +63,7 @@ def measure(folder: Path) -> Measurement:
     """Analyse the run of a launch that has ended."""
     analysis = explanation.Analysis(compatibility.by_mode([reading.open_run(folder)]))
     description = analysis.description
+    # A rank stores only those variables in which it differs from rank 0.
     deviations = {tuple(rank.environment.items()) for rank in description.ranks}
     return Measurement(
         step=analysis.step,
@@ -55,17 +73,16 @@ def measure(folder: Path) -> Measurement:
         points=description.points,
         settings=description.settings,
         facts=compatibility.lasting_facts(description),
-        seen=[{**description.environment, **dict(own)} for own in deviations],
-        ignored=description.ignored_variables,
-        measured=description.measured,
-        modelled=description.modelled,
+        seen_variables=[{**description.environment, **dict(deviation)} for deviation in deviations],
+        ignored_variables=description.ignored_variables,
+        provenance=description.provenance,
         warnings=analysis.warnings,
     )
 
 
 @dataclasses.dataclass(frozen=True)
 class Tally:
-    """All launches of one case that have ended."""
+    """All launches of one case that have ended. Only those that worked have a measurement."""
 
     case: sweep.Case
     measurements: Sequence[Measurement]
@@ -73,67 +90,84 @@ class Tally:
 
     @property
     def failed(self) -> bool:
-        """Tell whether any launch did."""
+        """Tell whether any launch failed."""
         return any(status != "ok" for status in self.statuses)
 
     @property
     def steps_s(self) -> list[float]:
-        """Return each launch's step."""
+        """Return each launch's step time."""
         return [measurement.step.s for measurement in self.measurements]
 
     @property
     def step_s(self) -> float:
-        """Return the mean over launches."""
+        """Return the mean step time over the launches."""
         return float(np.mean(self.steps_s))
 
     @property
     def causes_s(self) -> dict[causes.Cause, float | None]:
-        """Return the means over launches."""
-        columns = {cause: [m.causes_s[cause] for m in self.measurements] for cause in causes.CAUSES}
-        return {c: None if None in of or not of else float(np.array(of).mean()) for c, of in columns.items()}
+        """Return each cause's mean over the launches. It is None unless all of them know that cause."""
+        means_s: dict[causes.Cause, float | None] = {}
+        for cause in causes.CAUSES:
+            times_s = [measurement.causes_s[cause] for measurement in self.measurements]
+            is_known = bool(times_s) and None not in times_s
+            means_s[cause] = float(np.array(times_s).mean()) if is_known else None
+        return means_s
+
+
+# Cases, each with the weight that its step time has in a sum.
+WeightedCases: TypeAlias = Sequence[tuple[float, Tally]]
 
 
 def tallies(stored: sweep.StoredSweep) -> list[Tally]:
-    """Return one for each case, in the plan's order."""
-    ended = collections.defaultdict(list)
+    """Return the tally of each case, in the plan's order."""
+    measurements = collections.defaultdict(list)
+    statuses = collections.defaultdict(list)
     for launch, outcome in stored.ended():
-        ended[launch.case.id].append((launch.folder, outcome.status))
-    return [
-        Tally(
-            case,
-            [measure(folder) for folder, status in ended[case.id] if status == "ok"],
-            collections.Counter(status for _, status in ended[case.id]),
-        )
-        for case in stored.plan.cases
-    ]
+        statuses[launch.case.id].append(outcome.status)
+        if outcome.status == "ok":
+            measurements[launch.case.id].append(measure(launch.folder))
+    return [Tally(case, measurements[case.id], collections.Counter(statuses[case.id])) for case in stored.plan.cases]
 
 
 class Noise:
-    """How launches of the same case differ. A few repeats tell little, so all cases pool their relative spread."""
+    """How much launches of the same case differ.
+
+    A few repeats tell little, so all cases pool their relative spread. `freedom` is that spread's degrees of freedom.
+    It is zero if no case was measured twice, and then every interval is unknown.
+    """
 
     def __init__(self, all_tallies: Sequence[Tally]) -> None:
-        shares = [np.array(t.steps_s) / t.step_s - 1 for t in all_tallies if t.measurements]
-        self.freedom = sum(len(of_case) - 1 for of_case in shares)
-        self._share = math.sqrt(sum(of @ of for of in shares) / self.freedom) if self.freedom else math.inf
+        self.freedom = 0
+        sum_of_squares = 0.0
+        for tally in all_tallies:
+            if tally.measurements:
+                deviations = np.array(tally.steps_s) / tally.step_s - 1
+                sum_of_squares += deviations @ deviations
+                self.freedom += len(deviations) - 1
+        self._relative_spread = math.sqrt(sum_of_squares / self.freedom) if self.freedom else math.inf
 
-    def estimate(self, terms: Sequence[tuple[float, Tally]], comparisons: int = 1) -> Estimate:
-        """Estimate a weighted sum of cases' steps. So many `comparisons` hold together at 95 % (Bonferroni)."""
+    def estimate(self, terms: WeightedCases, comparisons: int = 1) -> Estimate:
+        """Estimate a weighted sum of the cases' step times.
+
+        The interval is so wide that this many `comparisons` hold together at 95 % (Bonferroni's correction).
+        """
         from scipy import special
 
-        error_s = math.hypot(*(weight * self._error_s(tally) for weight, tally in terms))
-        quantile = special.stdtrit(self.freedom, 1 - 0.025 / comparisons) if self.freedom else math.inf
-        return Estimate.around(sum(weight * tally.step_s for weight, tally in terms), float(quantile * error_s))
+        sum_s = sum(weight * tally.step_s for weight, tally in terms)
+        error_s = math.hypot(*(weight * self._standard_error_s(tally) for weight, tally in terms))
+        student_t = special.stdtrit(self.freedom, 1 - 0.025 / comparisons) if self.freedom else math.inf
+        return Estimate.around(sum_s, float(student_t * error_s))
 
     def step(self, tally: Tally) -> Estimate:
-        """Estimate one case's step."""
+        """Estimate one case's step time."""
         return self.estimate([(1, tally)])
 
     def differs(self, old: Tally, new: Tally, comparisons: int) -> bool:
-        """Tell whether two cases do, by enough to matter."""
+        """Tell whether two cases differ by more than noise, and by enough to matter."""
         return self.estimate([(1, new), (-1, old)], comparisons).exceeds(comparison.SMALLEST * old.step_s)
 
-    def _error_s(self, tally: Tally) -> float:
-        """A case that is noisier than the others keeps its own spread."""
+    def _standard_error_s(self, tally: Tally) -> float:
+        """Return the error of a case's mean. A case that is noisier than the others keeps its own spread."""
         count = len(tally.measurements)
-        own_s = float(np.std(tally.steps_s, ddof=1)) if count > 1 else 0.0
-        return max(own_s, self._share * tally.step_s) / math.sqrt(count)
+        spread_s = float(np.std(tally.steps_s, ddof=1)) if count > 1 else 0.0
+        return max(spread_s, self._relative_spread * tally.step_s) / math.sqrt(count)

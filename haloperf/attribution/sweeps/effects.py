@@ -1,9 +1,12 @@
-"""What each factor of a sweep does to the step, and which settings to take."""
+"""What each factor of a sweep does to the step, and which settings to take.
+
+A factor or a level is named here by its index in the plan.
+"""
 
 import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from haloperf.attribution import causes
 from haloperf.attribution.runs import comparison
@@ -14,13 +17,14 @@ from haloperf.results.statistics import Estimate
 Verdict: TypeAlias = Literal[
     "slower", "faster", "depends", "no measurable effect", "cannot act", "cannot tell", "fails"
 ]
-_Pair: TypeAlias = tuple[cases.Tally, cases.Tally]
+_CLEAR_VERDICTS = ("slower", "faster", "depends")
 
 
 class Effect(run.Record, frozen=True):
-    """A level against the factor's first that works, averaged over the pairs of cases that differ in nothing else.
+    """What one level of a factor does to the step, against the factor's first level that works.
 
-    If the pairs disagree, `largest` is the clear change that is largest, and `where` names its other factors.
+    `change` is the mean over the pairs of cases that differ in nothing else. If the pairs disagree, `largest` is the
+    largest of their clear changes, and `where` names the levels of the other factors in that pair.
     """
 
     factor: str
@@ -34,140 +38,223 @@ class Effect(run.Record, frozen=True):
     where: dict[str, str] = {}
     obstacle: str | None = None
 
+    @property
+    def is_clear(self) -> bool:
+        """Tell whether the level changes the step by more than noise, at least in some cases."""
+        return self.verdict in _CLEAR_VERDICTS
+
 
 class Recommendation(run.Record, frozen=True):
-    """The levels that matter in the fastest case that never failed. `where` names what was run."""
+    """The levels that matter in the fastest case that never failed. `where` names what was run, such as the grid."""
 
     where: dict[str, str]
     case: str
     levels: tuple[sweep.Level, ...]
 
 
+class _Pair(NamedTuple):
+    """Two cases that are held against each other."""
+
+    old: cases.Tally
+    new: cases.Tally
+
+    @property
+    def change_s(self) -> float:
+        return self.new.step_s - self.old.step_s
+
+
 @dataclasses.dataclass(frozen=True)
 class _Contrast:
+    """Two levels of one factor, with the pairs of cases that differ only in them.
+
+    `obstacle` says why the factor could not act in any of the pairs.
+    """
+
     factor: int
-    old: int
-    new: int
+    old_level: int
+    new_level: int
     pairs: list[_Pair]
     obstacle: str | None
 
 
 class Study:
-    """All comparisons of a sweep, whose intervals hold together."""
+    """All comparisons of a sweep. Their intervals hold together, so `comparisons` counts them."""
 
     def __init__(self, plan: sweep.SweepPlan, tallies: Sequence[cases.Tally], noise: cases.Noise) -> None:
-        self._plan, self._tallies, self._noise = plan, tallies, noise
+        self._plan = plan
+        self._tallies = tallies
+        self._noise = noise
+        self._working = {tally.case.levels: tally for tally in tallies if tally.measurements}
         self._contrasts = list(self._find_contrasts())
-        self.comparisons = max(1, sum(len(c.pairs) + (len(c.pairs) > 1) for c in self._contrasts))
+        pair_count = sum(len(contrast.pairs) for contrast in self._contrasts)
+        mean_count = len([contrast for contrast in self._contrasts if len(contrast.pairs) > 1])
+        self.comparisons = max(1, pair_count + mean_count)
 
     def effects(self) -> tuple[Effect, ...]:
-        """Return one for each level but the first of each factor."""
-        return tuple(map(self._effect, self._contrasts))
+        """Return the effect of every level, except the one of each factor that the others are held against."""
+        return tuple(self._effect(contrast) for contrast in self._contrasts)
 
     def recommendations(self) -> tuple[Recommendation, ...]:
-        """Return one for each thing that was run: a coarser grid is no remedy."""
-        fixed = [number for number, factor in enumerate(self._plan.factors) if not factor.tuning]
-        alike = collections.defaultdict(list)
+        """Return a recommendation for each thing that was run, since a coarser grid is no remedy."""
+        fixed_factors = [index for index, factor in enumerate(self._plan.factors) if not factor.tuning]
+        rivals_by_fixed_levels = collections.defaultdict(list)
         for tally in self._tallies:
             if tally.statuses:
-                alike[tuple(tally.case.levels[number] for number in fixed)].append(tally)
-        found = []
-        for rivals in alike.values():
-            if best := min((t for t in rivals if not t.failed), key=lambda t: t.step_s, default=None):
-                chosen = self._plan.chosen(best.case)
-                where = {key: value for number in fixed for key, value in chosen[number].values.items()}
-                levels = tuple(chosen[number] for number in self._needed(best, rivals))
-                found.append(Recommendation(where=where, case=best.case.id, levels=levels))
-        return tuple(found)
+                fixed_levels = tuple(tally.case.levels[factor] for factor in fixed_factors)
+                rivals_by_fixed_levels[fixed_levels].append(tally)
 
-    def _needed(self, best: cases.Tally, rivals: Sequence[cases.Tally]) -> list[int]:
-        """Drop one factor after the other, as long as those left still keep out every bad case."""
-        bad = [t for t in rivals if t.failed or self._noise.differs(best, t, self.comparisons)]
-        needed = [number for number, factor in enumerate(self._plan.factors) if factor.tuning]
-        for number in list(needed):
-            others = [other for other in needed if other != number]
-            let_in = (t for t in bad if all(t.case.levels[n] == best.case.levels[n] for n in others))
-            changed = (t for t in let_in if t.case.levels[number] != best.case.levels[number])
-            if all(self._obstacle(number, (best, tally)) for tally in changed):
+        recommendations = []
+        for rivals in rivals_by_fixed_levels.values():
+            reliable = [tally for tally in rivals if not tally.failed]
+            if not reliable:
+                continue
+            best = min(reliable, key=lambda tally: tally.step_s)
+            chosen = self._plan.chosen(best.case)
+            where: dict[str, str] = {}
+            for factor in fixed_factors:
+                where |= chosen[factor].values
+            levels = tuple(chosen[factor] for factor in self._factors_that_matter(best, rivals))
+            recommendations.append(Recommendation(where=where, case=best.case.id, levels=levels))
+        return tuple(recommendations)
+
+    def _factors_that_matter(self, best: cases.Tally, rivals: Sequence[cases.Tally]) -> list[int]:
+        """Return the tuning factors that must be set as in the best case, to rule out every slower or failing rival.
+
+        One factor after the other is dropped, as long as those that are left still rule them out.
+        """
+        worse = [tally for tally in rivals if tally.failed or self._noise.differs(best, tally, self.comparisons)]
+        needed = [index for index, factor in enumerate(self._plan.factors) if factor.tuning]
+        for factor in list(needed):
+            others = [other for other in needed if other != factor]
+            let_in = [tally for tally in worse if _agree(best, tally, others) and not _agree(best, tally, [factor])]
+            # If the factor could not act on a rival, it is not what made that rival worse.
+            if all(self._obstacle(factor, _Pair(best, tally)) for tally in let_in):
                 needed = others
         return needed
 
     def _find_contrasts(self) -> Iterator[_Contrast]:
-        working = {tally.case.levels: tally for tally in self._tallies if tally.measurements}
-        for number, factor in enumerate(self._plan.factors):
-            old = min((levels[number] for levels in working), default=0)
-            for new in (level for level in range(len(factor.levels)) if level != old):
-                partners = (
-                    (t, (*at[:number], new, *at[number + 1 :])) for at, t in working.items() if at[number] == old
-                )
-                pairs = [(tally, working[at]) for tally, at in partners if at in working]
-                acting = [pair for pair in pairs if not self._obstacle(number, pair)]
-                obstacle = self._obstacle(number, pairs[0]) if pairs and not acting else None
-                yield _Contrast(number, old, new, acting or pairs, obstacle)
+        for index, factor in enumerate(self._plan.factors):
+            old_level = min((levels[index] for levels in self._working), default=0)
+            for new_level in range(len(factor.levels)):
+                if new_level != old_level:
+                    yield self._contrast(index, old_level, new_level)
+
+    def _contrast(self, factor: int, old_level: int, new_level: int) -> _Contrast:
+        """Pair the cases of two levels. If the factor can act in some of the pairs, only those are kept."""
+        pairs = []
+        for levels, tally in self._working.items():
+            partner = self._working.get((*levels[:factor], new_level, *levels[factor + 1 :]))
+            if levels[factor] == old_level and partner:
+                pairs.append(_Pair(tally, partner))
+        if acting := [pair for pair in pairs if not self._obstacle(factor, pair)]:
+            return _Contrast(factor, old_level, new_level, acting, obstacle=None)
+        obstacle = self._obstacle(factor, pairs[0]) if pairs else None
+        return _Contrast(factor, old_level, new_level, pairs, obstacle)
 
     def _obstacle(self, factor: int, pair: _Pair) -> str | None:
-        """Say why a factor made no difference to two launches, if it is made of variables that all were idle."""
-        old, new = (self._plan.chosen(tally.case)[factor] for tally in pair)
-        reasons = [
-            next(filter(None, (m.idle(key, t.case.setting.env[key]) for t in pair for m in t.measurements)), None)
-            if key in new.setting.env
-            else None
-            for key in new.values
-            if old.values[key] != new.values[key]
-        ]
-        return "; ".join(map(str, reasons)) if all(reasons) else None
+        """Say why a factor made no difference to two cases, if all that it changes are variables that were idle."""
+        old_level = self._plan.chosen(pair.old.case)[factor]
+        new_level = self._plan.chosen(pair.new.case)[factor]
+        reasons = []
+        for key, value in new_level.values.items():
+            if value == old_level.values[key]:
+                continue
+            reason = _why_idle(key, pair) if key in new_level.setting.env else None
+            if not reason:
+                return None
+            reasons.append(reason)
+        return "; ".join(reasons)
 
     def _effect(self, contrast: _Contrast) -> Effect:
-        factor, pairs = self._plan.factors[contrast.factor], contrast.pairs
-        names = factor.name, factor.levels[contrast.new].label, factor.levels[contrast.old].label
+        factor = self._plan.factors[contrast.factor]
+        level = factor.levels[contrast.new_level].label
+        against = factor.levels[contrast.old_level].label
+        pairs = contrast.pairs
         if not pairs:
-            tried = [t for t in self._tallies if t.case.levels[contrast.factor] == contrast.new and t.statuses]
-            fails = tried and not any(tally.measurements for tally in tried)
-            return Effect(
-                factor=names[0], level=names[1], against=names[2], verdict="fails" if fails else "cannot tell"
-            )
-        change, old_s = self._change(pairs), sum(old.step_s for old, _ in pairs) / len(pairs)
-        clear = [pair for pair in pairs if self._noise.differs(*pair, self.comparisons)]
-        verdict: Verdict = "no measurable effect"
-        if contrast.obstacle or not self._noise.freedom:
-            verdict, clear = "cannot act" if contrast.obstacle else "cannot tell", []
-        elif change.exceeds(comparison.SMALLEST * old_s):
-            verdict = "slower" if change.s > 0 else "faster"
-        largest = max(clear, key=lambda pair: abs(pair[1].step_s - pair[0].step_s), default=None)
-        opposed = len({new.step_s > old.step_s for old, new in clear}) > 1
-        if largest and (opposed or verdict == "no measurable effect" or self._stands_out(largest, pairs, clear)):
-            verdict = "depends"
-        else:
-            largest = None
-        where = self._plan.values(largest[0].case) if largest else {}
+            return Effect(factor.name, level, against, verdict=self._verdict_without_pairs(contrast))
+
+        change = self._mean_change(pairs)
+        old_s = sum(pair.old.step_s for pair in pairs) / len(pairs)
+        verdict, largest = self._judge(contrast, change, old_s)
+        where = {}
+        if largest:
+            values = self._plan.values(largest.old.case)
+            where = {key: value for key, value in values.items() if key not in factor.levels[0].values}
+        deciding_pairs = [largest] if largest else pairs
         return Effect(
-            factor=names[0],
-            level=names[1],
-            against=names[2],
+            factor=factor.name,
+            level=level,
+            against=against,
             verdict=verdict,
             change=change,
             share=change.s / old_s,
-            cause=_through([largest] if largest else pairs) if verdict in ("slower", "faster", "depends") else None,
-            largest=self._change([largest]) if largest else None,
-            where={key: value for key, value in where.items() if key not in factor.levels[0].values},
+            cause=_main_cause(deciding_pairs) if verdict in _CLEAR_VERDICTS else None,
+            largest=self._mean_change([largest]) if largest else None,
+            where=where,
             obstacle=contrast.obstacle,
         )
 
-    def _stands_out(self, largest: _Pair, pairs: Sequence[_Pair], clear: Sequence[_Pair]) -> bool:
+    def _verdict_without_pairs(self, contrast: _Contrast) -> Verdict:
+        with_level = [tally for tally in self._tallies if tally.case.levels[contrast.factor] == contrast.new_level]
+        was_tried = any(tally.statuses for tally in with_level)
+        ever_worked = any(tally.measurements for tally in with_level)
+        return "fails" if was_tried and not ever_worked else "cannot tell"
+
+    def _judge(self, contrast: _Contrast, change: Estimate, old_s: float) -> tuple[Verdict, _Pair | None]:
+        """Return the verdict on a mean change. If it is "depends", also return the pair that changes most."""
+        if contrast.obstacle:
+            return "cannot act", None
+        if not self._noise.freedom:
+            return "cannot tell", None
+        mean_is_clear = change.exceeds(comparison.SMALLEST * old_s)
+        if clear := [pair for pair in contrast.pairs if self._noise.differs(pair.old, pair.new, self.comparisons)]:
+            largest = max(clear, key=lambda pair: abs(pair.change_s))
+            go_both_ways = len({pair.change_s > 0 for pair in clear}) > 1
+            unclear = [pair for pair in contrast.pairs if pair not in clear]
+            if go_both_ways or not mean_is_clear or self._stands_out(largest, unclear):
+                return "depends", largest
+        if not mean_is_clear:
+            return "no measurable effect", None
+        return ("slower" if change.s > 0 else "faster"), None
+
+    def _stands_out(self, largest: _Pair, unclear: Sequence[_Pair]) -> bool:
         """Tell whether the pairs with no clear change are measurably unlike the largest, and not just noisier."""
-        unclear = [pair for pair in pairs if pair not in clear]
-        terms = [*_terms([largest]), *((-weight, tally) for weight, tally in _terms(unclear))]
-        return bool(unclear) and self._noise.estimate(terms, self.comparisons).exceeds()
+        if not unclear:
+            return False
+        minus_unclear = [(-weight, tally) for weight, tally in _mean_change_terms(unclear)]
+        return self._noise.estimate([*_mean_change_terms([largest]), *minus_unclear], self.comparisons).exceeds()
 
-    def _change(self, pairs: Sequence[_Pair]) -> Estimate:
-        return self._noise.estimate(_terms(pairs), self.comparisons)
-
-
-def _terms(pairs: Sequence[_Pair]) -> list[tuple[float, cases.Tally]]:
-    return [term for old, new in pairs for term in ((1 / len(pairs), new), (-1 / len(pairs), old))]
+    def _mean_change(self, pairs: Sequence[_Pair]) -> Estimate:
+        return self._noise.estimate(_mean_change_terms(pairs), self.comparisons)
 
 
-def _through(pairs: Sequence[_Pair]) -> causes.Cause:
+def _agree(first: cases.Tally, second: cases.Tally, factors: Sequence[int]) -> bool:
+    """Tell whether two cases have the same levels of these factors."""
+    return all(first.case.levels[factor] == second.case.levels[factor] for factor in factors)
+
+
+def _why_idle(name: str, pair: _Pair) -> str | None:
+    """Return the first reason why a variable could not act on a launch of either case."""
+    for tally in (pair.old, pair.new):
+        for measurement in tally.measurements:
+            if reason := measurement.why_idle(name, tally.case.setting.env[name]):
+                return reason
+    return None
+
+
+def _mean_change_terms(pairs: Sequence[_Pair]) -> cases.WeightedCases:
+    """Weigh the cases so that their sum is the mean change over the pairs."""
+    terms = []
+    for pair in pairs:
+        terms += [(1 / len(pairs), pair.new), (-1 / len(pairs), pair.old)]
+    return terms
+
+
+def _main_cause(pairs: Sequence[_Pair]) -> causes.Cause:
     """Return the cause that moves most in the direction of the step."""
-    moved = {cause: sum(w * (t.causes_s[cause] or 0) for w, t in _terms(pairs)) for cause in causes.CAUSES}
-    return max(moved, key=lambda cause: moved[cause] * sum(moved.values()))
+    terms = _mean_change_terms(pairs)
+    changes_s = {}
+    for cause in causes.CAUSES:
+        changes_s[cause] = sum(weight * (tally.causes_s[cause] or 0) for weight, tally in terms)
+    step_change_s = sum(changes_s.values())
+    return max(changes_s, key=lambda cause: changes_s[cause] * step_change_s)

@@ -1,4 +1,8 @@
-"""How the ranks differ."""
+"""The plots of how the ranks differ."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,107 +15,171 @@ from haloperf.report.text import columns, logs
 from haloperf.results import samples, timer_report
 
 _MOST_BARS = 24
-_MOST_PIXELS = 200
+_BAR_WIDTH = 0.38
+_BAR_SHIFT = 0.2  # A rank's work stands this far to the left of its tick, and its wait as far to the right.
+_MOST_PIXELS = 200  # Along a side of the heat map.
 _MOST_TIMERS = 14
+_NAME_WIDTH = 50
 _SMALLEST_RANGE = 0.05  # Of the median, so that noise does not fill the colour scale.
+_SPREAD_MARKERS = {"min": "<", "avg": "o", "max": ">"}
 
 
-def finding(found: rank_balance.Balance) -> str:
+class _Layer(NamedTuple):
+    """One part of every rank's time."""
+
+    label: str
+    colour: str
+    times_s: samples.Times
+
+
+def finding(balance: rank_balance.Balance) -> str:
     """Say who waits for whom."""
-    if len(found.ranks) == 1:
+    if len(balance.ranks) == 1:
         return "On one rank nothing waits"
-    most = units.format_duration(float(found.wait_s.max()))
-    if found.late_rank is None:
-        return f"No rank is clearly late; the longest wait is {most}"
-    return f"The others wait for rank {found.late_rank}, up to {most}"
+    longest = units.format_duration(float(balance.wait_s.max()))
+    if balance.late_rank is None:
+        return f"No rank is clearly late; the longest wait is {longest}"
+    return f"The others wait for rank {balance.late_rank}, up to {longest}"
 
 
-def work_and_wait(ax: Axes, found: rank_balance.Balance, per: str) -> None:
-    """Put the two side by side. Many ranks leave no room for that, so there the wait lies on top of the work."""
-    work_s = found.compute_s + (0 if found.python_s is None else found.python_s)
+def work_and_wait(ax: Axes, balance: rank_balance.Balance, per: str) -> None:
+    """Draw each rank's work and its wait side by side. `per` says what the times cover, such as "per step".
+
+    Many ranks leave no room for two bars each, so there the wait lies on top of the work.
+    """
+    work = _work_layers(balance)
+    wait = _Layer("wait for other ranks", style.COLOURS["imbalance"], balance.wait_s)
+    work_s = np.sum([layer.times_s for layer in work], axis=0)
     unit, factor = logs.unit_of(float(work_s.max()))
-    layers = {"work: compute": ("compute", found.compute_s, 0 * work_s)}
-    if found.python_s is None:
-        layers = {"work": layers["work: compute"]}
-    else:
-        layers["work: Python"] = "python", found.python_s, found.compute_s
-    few = len(found.ranks) <= _MOST_BARS
-    layers["wait for other ranks"] = "imbalance", found.wait_s, work_s * (not few)
-    places = np.arange(len(found.ranks))
-    for cause, height_s, bottom_s in layers.values():
-        colour = style.COLOURS[cause]
-        if few:
-            shift = 0.2 if cause == "imbalance" else -0.2
-            ax.bar(places + shift, height_s * factor, 0.38, bottom_s * factor, color=colour)
-        else:
-            bounds = bottom_s * factor, (bottom_s + height_s) * factor
-            ax.fill_between(found.ranks, *bounds, step="mid", color=colour, linewidth=0)
-    if few:
-        ax.set_xticks(places, list(map(str, found.ranks)))
+    has_room_for_bars = len(balance.ranks) <= _MOST_BARS
+    if has_room_for_bars:
+        places = np.arange(len(balance.ranks))
+        _stack_bars(ax, places - _BAR_SHIFT, work, factor)
+        _stack_bars(ax, places + _BAR_SHIFT, [wait], factor)
+        ax.set_xticks(places, [str(rank) for rank in balance.ranks])
         ax.set_xlim(-1, len(places))
-    if found.late_rank in found.ranks:
-        index = found.ranks.index(found.late_rank)
-        x, top = index - 0.2 if few else found.late_rank, work_s[index] * factor
-        ax.vlines([x] * (not few), 0, top, color=style.INK, linewidth=0.8)
-        arrow = {"arrowstyle": "-|>", "color": style.INK}
-        text = f"late: rank {found.late_rank}"
-        ax.annotate(text, (x, top), (0, 16), textcoords="offset points", ha="center", fontsize=8, arrowprops=arrow)
+    else:
+        _stack_areas(ax, balance.ranks, [*work, wait], factor)
+
+    if balance.late_rank in balance.ranks:
+        index = balance.ranks.index(balance.late_rank)
+        top = work_s[index] * factor
+        if has_room_for_bars:
+            _point_at_late_rank(ax, balance.late_rank, index - _BAR_SHIFT, top)
+        else:
+            # One rank among many may be narrower than a pixel.
+            ax.vlines([balance.late_rank], 0, top, color=style.INK, linewidth=0.8)
+            _point_at_late_rank(ax, balance.late_rank, balance.late_rank, top)
     ax.set_ylim(0, 1.18 * ax.dataLim.ymax or 1)
-    style.legend(ax, {name: style.COLOURS[cause] for name, (cause, _, _) in layers.items()})
-    style.finish(ax, finding(found), "rank", f"time {per} ({unit})")
+    style.legend(ax, {layer.label: layer.colour for layer in (*work, wait)})
+    style.finish(ax, finding(balance), "rank", f"time {per} ({unit})")
 
 
 def heat_map(ax: Axes, work_s: samples.Times, title: str) -> None:
-    """Colour each step of each rank. A pixel that holds several shows the slowest, so that none is lost."""
-    (steps, ranks), median_s = work_s.shape, float(np.median(work_s))
+    """Colour the work of each step of each rank. `work_s` has the axes (step, rank).
+
+    A pixel that holds several steps or ranks shows the slowest, so that no slow one is lost.
+    """
+    steps, ranks = work_s.shape
+    median_s = float(np.median(work_s))
     unit, factor = logs.unit_of(median_s)
-    pixels = work_s.T
-    for axis, count in enumerate(pixels.shape):
-        pixels = np.maximum.reduceat(pixels, np.arange(0, count, -(-count // _MOST_PIXELS)), axis=axis)
-    low, high = pixels.min() * factor, max(pixels.max(), pixels.min() + _SMALLEST_RANGE * median_s) * factor
-    extent = -0.5, steps - 0.5, ranks - 0.5, -0.5
-    image = ax.imshow(pixels * factor, "cividis", None, aspect="auto", interpolation="nearest", extent=extent)
-    image.set_clim(low, high)
-    slowest = ", slowest in each pixel" * (pixels.size < work_s.size)
-    style.colour_bar(ax, image, f"work without waiting ({unit}){slowest}")
+    pixels_s = work_s.T
+    for axis, count in enumerate((ranks, steps)):
+        pixel_starts = np.arange(0, count, math.ceil(count / _MOST_PIXELS))
+        pixels_s = np.maximum.reduceat(pixels_s, pixel_starts, axis=axis)
+    extent = (-0.5, steps - 0.5, ranks - 0.5, -0.5)
+    image = ax.imshow(pixels_s * factor, cmap="cividis", aspect="auto", interpolation="nearest", extent=extent)
+    low_s = pixels_s.min()
+    high_s = max(pixels_s.max(), low_s + _SMALLEST_RANGE * median_s)
+    image.set_clim(low_s * factor, high_s * factor)
+
+    meaning = f"work without waiting ({unit})"
+    if pixels_s.size < work_s.size:
+        meaning += ", slowest in each pixel"
+    style.colour_bar(ax, image, meaning)
     style.whole_ticks(ax, "xy")
     style.finish(ax, title, "step", "rank")
 
 
 def spread(ax: Axes, timers: timer_report.Report) -> None:
-    """Show the least, mean and most that a rank spent in each of the longest timers."""
-    rows = sorted(timed_rows(timers), key=lambda row: -_longest_s(row))[:_MOST_TIMERS]
+    """Show the least, the mean and the most that a rank spent in each of the longest timers."""
+    rows = sorted(timed_rows(timers), key=_longest_s, reverse=True)[:_MOST_TIMERS]
     steps = timers.steps or 1
     unit, factor = logs.unit_of(_longest_s(rows[0]) / steps)
     for place, row in enumerate(rows):
-        totals_s = row.total_min_s, _mean_s(row), row.total_max_s
-        known = [s / steps * factor for s in totals_s if s is not None]
-        ax.hlines(place, min(known), max(known), color=style.PALE, linewidth=4)
-        for seconds, marker in zip(totals_s, "<o>", strict=True):
-            if seconds is not None:
-                ax.plot(seconds / steps * factor, place, marker, color=style.INK, markersize=4)
+        totals_s = {"min": row.total_min_s, "avg": _mean_s(row), "max": row.total_max_s}
+        times = {name: total_s / steps * factor for name, total_s in totals_s.items() if total_s is not None}
+        ax.hlines(place, min(times.values()), max(times.values()), color=style.PALE, linewidth=4)
+        for name, time in times.items():
+            ax.plot(time, place, _SPREAD_MARKERS[name], color=style.INK, markersize=4)
     style.rows(ax, [row.name for row in rows])
     ax.set_xlim(left=0)
-    summed = all(row.total_avg_s is None and row.total_max_s is None for row in rows)
-    if not summed:
-        marks = {"min": "<", "avg": "o", "max": ">"}
-        style.legend(ax, {n: Line2D([], [], marker=m, linestyle="", color=style.INK) for n, m in marks.items()})
-    widest = max(rows, key=_range_s)
-    title = f"{columns.shortened(rows[0].name, 50)} takes longest"
-    if _range_s(widest):
-        amount = units.format_duration(_range_s(widest) / steps)
-        title = f"Ranks differ most in {columns.shortened(widest.name, 50)}, by {amount}"
-    what = "time summed over processes" if summed else "time per step on a rank" if timers.steps else "time on a rank"
-    style.finish(ax, title, f"{what} ({unit})")
+
+    if all(_has_only_sum(row) for row in rows):
+        quantity = "time summed over processes"
+    else:
+        quantity = "time per step on a rank" if timers.steps else "time on a rank"
+        style.legend(ax, {name: _lone_marker(marker) for name, marker in _SPREAD_MARKERS.items()})
+    style.finish(ax, _spread_finding(rows, steps), f"{quantity} ({unit})")
 
 
 def timed_rows(timers: timer_report.Report) -> list[timer_report.Row]:
-    """Return the timers that have a total in seconds."""
-    return [row for row in timers.timers if _longest_s(row) and timers.format != "GT4Py"]
+    """Return the timers that have a total in seconds. GT4Py's metrics have a plot of their own."""
+    if timers.format == "GT4Py":
+        return []
+    return [row for row in timers.timers if _longest_s(row)]
+
+
+def _work_layers(balance: rank_balance.Balance) -> list[_Layer]:
+    if balance.python_s is None:
+        return [_Layer("work", style.COLOURS["compute"], balance.compute_s)]
+    return [
+        _Layer("work: compute", style.COLOURS["compute"], balance.compute_s),
+        _Layer("work: Python", style.COLOURS["python"], balance.python_s),
+    ]
+
+
+def _stack_bars(ax: Axes, places: samples.Times, layers: Sequence[_Layer], factor: float) -> None:
+    bottom_s = np.zeros_like(layers[0].times_s)
+    for layer in layers:
+        ax.bar(places, layer.times_s * factor, _BAR_WIDTH, bottom=bottom_s * factor, color=layer.colour)
+        bottom_s = bottom_s + layer.times_s
+
+
+def _stack_areas(ax: Axes, ranks: Sequence[int], layers: Sequence[_Layer], factor: float) -> None:
+    bottom_s = np.zeros_like(layers[0].times_s)
+    for layer in layers:
+        top_s = bottom_s + layer.times_s
+        ax.fill_between(ranks, bottom_s * factor, top_s * factor, step="mid", color=layer.colour, linewidth=0)
+        bottom_s = top_s
+
+
+def _point_at_late_rank(ax: Axes, rank: int, x: float, y: float) -> None:
+    arrow = {"arrowstyle": "-|>", "color": style.INK}
+    text = f"late: rank {rank}"
+    ax.annotate(text, (x, y), xytext=(0, 16), textcoords="offset points", ha="center", fontsize=8, arrowprops=arrow)
+
+
+def _lone_marker(marker: str) -> Line2D:
+    return Line2D([], [], marker=marker, linestyle="", color=style.INK)
+
+
+def _spread_finding(rows: Sequence[timer_report.Row], steps: float) -> str:
+    """Name the timer in which the ranks differ most, or else the first row, which is the longest."""
+    widest = max(rows, key=_range_s)
+    if not _range_s(widest):
+        return f"{columns.shortened(rows[0].name, _NAME_WIDTH)} takes longest"
+    amount = units.format_duration(_range_s(widest) / steps)
+    return f"Ranks differ most in {columns.shortened(widest.name, _NAME_WIDTH)}, by {amount}"
+
+
+def _has_only_sum(row: timer_report.Row) -> bool:
+    return row.total_avg_s is None and row.total_max_s is None
 
 
 def _mean_s(row: timer_report.Row) -> float | None:
-    return row.total_sum_s if row.total_avg_s is None and row.total_max_s is None else row.total_avg_s
+    """Return a timer's mean total over the ranks. The sum stands in if the report gives nothing else."""
+    return row.total_sum_s if _has_only_sum(row) else row.total_avg_s
 
 
 def _longest_s(row: timer_report.Row) -> float:
@@ -119,4 +187,6 @@ def _longest_s(row: timer_report.Row) -> float:
 
 
 def _range_s(row: timer_report.Row) -> float:
-    return 0 if row.total_min_s is None or row.total_max_s is None else row.total_max_s - row.total_min_s
+    if row.total_min_s is None or row.total_max_s is None:
+        return 0
+    return row.total_max_s - row.total_min_s

@@ -6,6 +6,7 @@ from typing import Final
 
 from matplotlib import artist, colors, patches, ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.image import AxesImage
 
 from haloperf import units
@@ -26,8 +27,11 @@ INK: Final = "#222222"
 MUTED: Final = "#666666"
 PALE: Final = "#BBBBBB"
 ALERT: Final = "#D55E00"
+GRID: Final = "#EEEEEE"
 MARKERS: Final = "osD^vPX"
 _LABEL_WIDTH = 42
+_LEGEND_WIDTH = 28
+_FARTHEST_CUT = 8  # How many characters from its middle a long name may be broken.
 
 
 def literal(text: str) -> str:
@@ -36,22 +40,23 @@ def literal(text: str) -> str:
 
 
 def label(name: str) -> str:
-    """Fit a name of up to 84 characters on two lines."""
+    """Fit a name on one or two lines. It is broken near its middle, after a separator if there is one."""
     name = columns.shortened(name, 2 * _LABEL_WIDTH)
     if len(name) <= _LABEL_WIDTH:
         return literal(name)
     middle = len(name) // 2
-    gaps = (at for at in range(middle - 8, middle + 9) if name[at - 1] in "_ .:/")
-    cut = min(gaps, key=lambda at: abs(at - middle), default=middle)
+    near_middle = range(middle - _FARTHEST_CUT, middle + _FARTHEST_CUT + 1)
+    after_separators = [index for index in near_middle if name[index - 1] in "_ .:/"]
+    cut = min(after_separators, key=lambda index: abs(index - middle), default=middle)
     return f"{literal(name[:cut])}\n{literal(name[cut:])}"
 
 
 def finish(ax: Axes, title: str, xlabel: str, ylabel: str = "") -> None:
-    """State the finding, and name the axes."""
-    names = ax.get_yticklabels() if isinstance(ax.yaxis.get_major_locator(), ticker.FixedLocator) else []
-    indent = max((len(line) for name in names for line in name.get_text().splitlines()), default=0)
-    lines = textwrap.wrap(title, max(30, int(10 * _inches(ax) - 0.72 * max(8, indent) - 5)))
-    ax.set_title("\n".join(map(literal, lines)), loc="left", y=1, fontsize=11, fontweight="bold", color=INK)
+    """Give a plot its title, which states the finding, and name its axes."""
+    # An inch holds about 10 characters of the title. It starts after the rows' names, whose font is smaller.
+    names_width = 0.72 * max(8, _longest_row_name(ax))
+    title_width = max(30, int(10 * _inches(ax) - names_width - 5))
+    ax.set_title(_wrapped(title, title_width), loc="left", y=1, fontsize=11, fontweight="bold", color=INK)
     ax.set_xlabel(literal(xlabel), fontsize=9)
     ax.set_ylabel(literal(ylabel), fontsize=9)
     ax.tick_params(which="both", labelsize=8)
@@ -60,30 +65,42 @@ def finish(ax: Axes, title: str, xlabel: str, ylabel: str = "") -> None:
 
 
 def footnote(ax: Axes, text: str) -> None:
-    """Write below the plot, so that the note travels with a pasted picture."""
-    lines = "\n".join(
-        literal(line) for part in text.splitlines() for line in textwrap.wrap(part, max(40, int(18 * _inches(ax))))
+    """Write a note below the plot, so that it travels with a pasted picture."""
+    width = max(40, int(18 * _inches(ax)))  # An inch holds about 18 characters of this font.
+    paragraphs = [_wrapped(paragraph, width) for paragraph in text.splitlines() if paragraph]
+    # The note starts where the labels of the y axis do, and hangs below the label of the x axis.
+    anchors = (ax.yaxis.get_tightbbox, ax.xaxis.label)
+    ax.annotate(
+        "\n".join(paragraphs),
+        xy=(0, 0),
+        xycoords=anchors,  # type: ignore[arg-type]
+        xytext=(0, -7),
+        textcoords="offset points",
+        fontsize=6.8,
+        color=MUTED,
+        va="top",
     )
-    place = (ax.yaxis.get_tightbbox, ax.xaxis.label)
-    ax.annotate(lines, (0, 0), (0, -7), place, "offset points", fontsize=6.8, color=MUTED, va="top")  # type: ignore[arg-type]
 
 
 def legend(ax: Axes, entries: Mapping[str, str | artist.Artist]) -> None:
-    """List colours or artists beside the plot."""
+    """Put a legend beside the plot. Each entry is a name with its colour or its artist."""
     handles = [patches.Patch(color=entry) if isinstance(entry, str) else entry for entry in entries.values()]
-    names = ["\n".join(map(literal, textwrap.wrap(columns.shortened(name, 84), 28))) for name in entries]
-    box = ax.legend(handles, ["x"] * len(names), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8)
-    for text, name in zip(box.get_texts(), names, strict=True):  # A name with a leading underscore would be hidden.
-        text.set_text(name)
+    # matplotlib would hide a name that starts with an underscore, so the names are filled in afterwards.
+    placeholders = ["x"] * len(entries)
+    box = ax.legend(handles, placeholders, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8)
+    for text, name in zip(box.get_texts(), entries, strict=True):
+        text.set_text(_wrapped(columns.shortened(name, 3 * _LEGEND_WIDTH), _LEGEND_WIDTH))
 
 
 def mark_modelled(ax: Axes, causes: Collection[str]) -> None:
     """Say in the legend which colours stand for modelled time."""
-    if box := ax.get_legend():
-        for handle, text in zip(box.legend_handles, box.get_texts(), strict=True):
-            colour = colors.to_hex(handle.get_facecolor()).upper() if isinstance(handle, patches.Patch) else None
-            if colour in map(COLOURS.get, causes):
-                text.set_text(f"{text.get_text()} (modelled)")
+    box = ax.get_legend()
+    if not box:
+        return
+    modelled_colours = [COLOURS[cause] for cause in causes]
+    for handle, text in zip(box.legend_handles, box.get_texts(), strict=True):
+        if isinstance(handle, patches.Patch) and colors.to_hex(handle.get_facecolor()).upper() in modelled_colours:
+            text.set_text(f"{text.get_text()} (modelled)")
 
 
 def rows(ax: Axes, names: Sequence[str]) -> None:
@@ -91,19 +108,21 @@ def rows(ax: Axes, names: Sequence[str]) -> None:
     ax.set_yticks(range(len(names)), list(map(label, names)))
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
-    ax.grid(axis="x", color="#EEEEEE")
+    ax.grid(axis="x", color=GRID)
 
 
 def whole_ticks(ax: Axes, axes: str) -> None:
-    """Count ranks or steps along x, y or both."""
-    for axis in axes:
-        getattr(ax, f"{axis}axis").set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    """Put the ticks of the axes "x", "y" or "xy" on whole numbers, to count ranks or steps."""
+    for name in axes:
+        axis = ax.xaxis if name == "x" else ax.yaxis
+        axis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def reach(estimate: Estimate, factor: float) -> list[list[float]]:
-    """Return an error bar's two arms. An unknown interval has none."""
-    low_s, high_s = bounds.low(estimate), bounds.high(estimate)
-    return [[max(0, estimate.s - low_s) * factor], [max(0, high_s - estimate.s) * factor]]
+def reach(time: Estimate | bounds.Bounds, factor: float) -> list[list[float]]:
+    """Return the lengths of an error bar's two arms, as matplotlib takes them. An unknown interval has none."""
+    below_s = max(0, time.s - bounds.low(time))
+    above_s = max(0, bounds.high(time) - time.s)
+    return [[below_s * factor], [above_s * factor]]
 
 
 def beside(ax: Axes, text: str, x: float, y: float, colour: str = INK) -> None:
@@ -112,7 +131,7 @@ def beside(ax: Axes, text: str, x: float, y: float, colour: str = INK) -> None:
 
 
 def colour_bar(ax: Axes, image: AxesImage, meaning: str, unit: str = "") -> None:
-    """Explain an image's colours beside it."""
+    """Explain an image's colours beside it. With a `unit`, the ticks are those of a logarithmic scale."""
     bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.02, 0, 0.025, 1)))
     bar.set_label("\n".join(textwrap.wrap(meaning, 34)), fontsize=9)
     if unit:
@@ -123,18 +142,41 @@ def colour_bar(ax: Axes, image: AxesImage, meaning: str, unit: str = "") -> None
 
 
 def logarithmic(ax: Axes, axes: str) -> None:
-    """Use a logarithmic scale with plain numbers. The data must be drawn already."""
-    for name in axes:
-        getattr(ax, f"set_{name}scale")("log")
-        axis, (low, high) = getattr(ax, f"{name}axis"), getattr(ax, f"get_{name}lim")()
-        wide = ticker.LogLocator(subs=(1,) if high > 1000 * low else (1, 2, 5))
-        axis.set_major_locator(wide if high > 8 * low else ticker.AutoLocator())
-        axis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
-        axis.set_minor_formatter(ticker.NullFormatter())
+    """Make the axes "x", "y" or "xy" logarithmic, with plain numbers. The data must be drawn already."""
+    if "x" in axes:
+        ax.set_xscale("log")
+        _plain_log_ticks(ax.xaxis, *ax.get_xlim())
+    if "y" in axes:
+        ax.set_yscale("log")
+        _plain_log_ticks(ax.yaxis, *ax.get_ylim())
+
+
+def _plain_log_ticks(axis: Axis, low: float, high: float) -> None:
+    """Choose the ticks of a logarithmic axis, so that a narrow range has enough and a wide one not too many."""
+    if high > 1000 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1,)))
+    elif high > 8 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    else:
+        axis.set_major_locator(ticker.AutoLocator())
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def _wrapped(text: str, width: int) -> str:
+    return "\n".join(literal(line) for line in textwrap.wrap(text, width))
+
+
+def _longest_row_name(ax: Axes) -> int:
+    """Count the characters in the longest line of the rows' names. A y axis with numbers has none."""
+    if not isinstance(ax.yaxis.get_major_locator(), ticker.FixedLocator):
+        return 0
+    lines = [line for name in ax.get_yticklabels() for line in name.get_text().splitlines()]
+    return max(map(len, lines), default=0)
 
 
 def _inches(ax: Axes) -> float:
-    """Return the width of the figure's share that an Axes has, with its labels and legend."""
+    """Return the width of that part of the figure which an Axes has for itself, its labels and its legend."""
     place = ax.get_subplotspec()
     share = len(place.colspan) / place.get_gridspec().ncols if place else ax.get_position().width
     return share * ax.figure.bbox.width / ax.figure.dpi

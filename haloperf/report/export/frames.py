@@ -1,4 +1,4 @@
-"""Tidy pandas frames."""
+"""Timer reports and samples as tidy pandas frames."""
 
 from collections.abc import Sequence
 
@@ -18,12 +18,20 @@ def of_reports(reports: Sequence[timer_report.Report]) -> pd.DataFrame:
 
 def of_samples(stored: reading.StoredRun) -> pd.DataFrame:
     """Return one row per mode, transport, rank, step and timer. Steps count within their mode."""
-    timers, frames = stored.description.timers, list[pd.DataFrame]()
+    timers = stored.description.timers
+    timer_names = np.array([timer.name for timer in timers], dtype=object)
+    frames = []
     for mode, transport in stored.description.settings.variants:
-        times = stored.using(transport).rank_timer_s(mode)
-        rank, step, timer = np.indices(times.shape).reshape(3, -1)
-        names = np.array([one.name for one in timers], dtype=object)[timer]
-        labels = {"mode": mode, "transport": transport * (mode == "real"), "rank": rank, "step": step, "timer": names}
-        frames.append(pd.DataFrame(labels | {"time_s": times.ravel().astype(float)}))
+        times_s = stored.using(transport).rank_timer_s(mode)
+        ranks, steps, timer_indices = np.indices(times_s.shape).reshape(3, -1)
+        columns = {
+            "mode": mode,
+            "transport": transport if mode == "real" else "",
+            "rank": ranks,
+            "step": steps,
+            "timer": timer_names[timer_indices],
+            "time_s": times_s.ravel().astype(float),
+        }
+        frames.append(pd.DataFrame(columns))
     frame = pd.concat(frames, ignore_index=True)
     return frame.assign(clock=frame["timer"].map({timer.name: timer.clock for timer in timers}))

@@ -5,6 +5,7 @@ import shlex
 from haloperf import units
 from haloperf.results import compatibility, environment, run
 
+# A flag has the name of its setting, except for these.
 _FLAGS = {"budget_s": "budget"}
 
 
@@ -13,22 +14,31 @@ def lines(description: run.Run) -> list[str]:
     exports = [
         f"export {shlex.quote(name)}={shlex.quote(value)}"
         for name, value in description.environment.items()
-        if not (name.startswith("SLURM_") or name in (*compatibility.PER_JOB, "CUDA_VISIBLE_DEVICES"))
+        if not _is_set_by_launcher(name)
     ]
-    launcher = "srun" if "SLURM_STEP_NUM_TASKS" in description.environment else "mpiexec"
-    program = ["python", "-m", "haloperf", *_options(description.settings)]
     if description.recording:
         exports.append(f"export {environment.MODE}={description.settings.mode}")
         program = list(description.recording.command) or ["PROGRAM"]
-    words = [launcher, "-n", str(len(description.ranks)), *program]
-    return list(map(units.printable, [*exports, shlex.join(words)]))
+    else:
+        program = ["python", "-m", "haloperf", *_options(description.settings)]
+    launcher = "srun" if "SLURM_STEP_NUM_TASKS" in description.environment else "mpiexec"
+    command = shlex.join([launcher, "-n", str(len(description.ranks)), *program])
+    return [units.printable(line) for line in (*exports, command)]
+
+
+def _is_set_by_launcher(name: str) -> bool:
+    return name.startswith("SLURM_") or name in (*compatibility.PER_JOB, "CUDA_VISIBLE_DEVICES")
 
 
 def _options(settings: run.Settings) -> list[str]:
     words = []
     for name in settings.__struct_fields__:
-        flag, given = f"--{_FLAGS.get(name, name).replace('_', '-')}", getattr(settings, name)
-        for value in given if isinstance(given, tuple) else [given]:
-            if value is not None and value is not False:
-                words.append(flag if value is True else f"{flag}={value}")
+        flag = "--" + _FLAGS.get(name, name).replace("_", "-")
+        setting = getattr(settings, name)
+        values = setting if isinstance(setting, tuple) else [setting]  # A tuple repeats the option.
+        for value in values:
+            if value is True:
+                words.append(flag)
+            elif value is not None and value is not False:
+                words.append(f"{flag}={value}")
     return words

@@ -1,46 +1,71 @@
 """A sweep's launches for spreadsheets and for Extra-P."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from haloperf.attribution import causes
-from haloperf.attribution.sweeps import cases
-from haloperf.attribution.sweeps import series as scaling
+from haloperf.attribution.sweeps import cases, series
 from haloperf.report.export import tables
-from haloperf.report.text import sweep as text
-from haloperf.results import sweep
+from haloperf.report.text import sweep as sweep_text
+from haloperf.results import provenance, sweep
 
-_MEASURED = ("step_s", "step_low_s", "step_high_s", *(f"{cause}_s" for cause in causes.CAUSES))
+_OUTCOME_TITLES = ("status", "exit_code", "wall_s", "run", "explanation", "log_tail")
+_MEASUREMENT_TITLES = (
+    "step_s", "step_low_s", "step_high_s", *(f"{cause}_s" for cause in causes.CAUSES),
+    "measured_mode", "measured", "modelled",
+)  # fmt: skip
 
 
 def cases_as_csv(stored: sweep.StoredSweep) -> str:
-    """Return one row for each launch that has ended."""
+    """Return a table with one row for each launch that has ended."""
     plan = stored.plan
-    keys = [key for key in plan.values(plan.cases[0]) if key != "ranks"]
-    titles = ["case", "repeat", "ranks", *keys, "status", "exit_code", "wall_s", "run", "explanation", "log_tail"]
-    rows: list[Sequence[object]] = [[*titles, *_MEASURED, "measured_mode", "measured", "modelled"]]
+    varied_keys = [key for key in plan.values(plan.cases[0]) if key != "ranks"]
+    rows: list[Sequence[object]] = [["case", "repeat", "ranks", *varied_keys, *_OUTCOME_TITLES, *_MEASUREMENT_TITLES]]
     for launch, outcome in stored.ended():
-        case, values = launch.case, plan.values(launch.case)
-        row: list[object] = [case.id, launch.repeat, case.setting.ranks, *(values[key] for key in keys), outcome.status]
-        row += [outcome.exit_code, outcome.wall_s, str(launch.folder.relative_to(stored.folder))]
-        row += [outcome.explanation, outcome.log_tail]
+        values = plan.values(launch.case)
+        run_folder = str(launch.folder.relative_to(stored.folder))
+        row: list[object] = [launch.case.id, launch.repeat, launch.case.setting.ranks]
+        row += [values[key] for key in varied_keys]
+        row += [outcome.status, outcome.exit_code, outcome.wall_s, run_folder, outcome.explanation, outcome.log_tail]
         if outcome.status == "ok":
-            m = cases.measure(launch.folder)
-            row += [*msgspec.structs.astuple(m.step), *m.causes_s.values(), m.mode, m.measured, m.modelled]
-        rows.append([*row, *[None] * (len(rows[0]) - len(row))])
+            row += _measurement_cells(cases.measure(launch.folder))
+        else:
+            row += [None] * len(_MEASUREMENT_TITLES)
+        rows.append(row)
     return tables.as_csv(rows) + "\n"
 
 
-def scaling_for_extrap(stored: sweep.StoredSweep, studies: Sequence[scaling.Series]) -> str:
-    """Return Extra-P's JSON Lines: a value per launch, with the causes as callees of each series' step."""
+def scaling_for_extrap(stored: sweep.StoredSweep, studies: Sequence[series.Series]) -> str:
+    """Return Extra-P's JSON Lines. Each launch gives a value for its series' step, and one for each cause."""
     tallies = {tally.case.id: tally for tally in cases.tallies(stored)}
-    lines = []
-    for series in studies:
-        step = f"step {text.spelled(series.where).replace('->', '- >')}".strip()
-        for m in (m for point in series.points for m in tallies[point.case].measurements):
-            values = {step: m.step.s} | {f"{step}->{cause}": s for cause, s in m.causes_s.items() if s is not None}
-            lines += [
-                {"params": {"p": m.ranks}, "callpath": at, "metric": "time", "value": s} for at, s in values.items()
-            ]
-    return msgspec.json.Encoder().encode_lines(lines).decode()
+    records: list[dict[str, object]] = []
+    for study in studies:
+        where = sweep_text.spelled(study.where).replace("->", "- >")  # In a call path, -> leads to a callee.
+        for point in study.points:
+            for measurement in tallies[point.case].measurements:
+                records += _extrap_records(f"step {where}".strip(), measurement)
+    return msgspec.json.Encoder().encode_lines(records).decode()
+
+
+def _measurement_cells(measurement: cases.Measurement) -> list[object]:
+    step = measurement.step
+    return [
+        step.s,
+        step.low_s,
+        step.high_s,
+        *measurement.causes_s.values(),
+        measurement.mode,
+        provenance.spelled(measurement.provenance, "measured"),
+        provenance.spelled(measurement.provenance, "modelled"),
+    ]
+
+
+def _extrap_records(step_path: str, measurement: cases.Measurement) -> Iterator[dict[str, object]]:
+    """Yield the step's time, and each known cause as a callee of the step."""
+    times_s = {step_path: measurement.step.s}
+    for cause, cause_s in measurement.causes_s.items():
+        if cause_s is not None:
+            times_s[f"{step_path}->{cause}"] = cause_s
+    for call_path, time_s in times_s.items():
+        yield {"params": {"p": measurement.ranks}, "callpath": call_path, "metric": "time", "value": time_s}

@@ -1,145 +1,172 @@
-"""Several runs or logs against each other."""
+"""The sections and plots that hold several runs or logs against each other."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from matplotlib.axes import Axes
+
 from haloperf.attribution import speedup
 from haloperf.attribution.logs import comparison as log_comparison
-from haloperf.attribution.logs import series
+from haloperf.attribution.logs import series, timer_matching
 from haloperf.attribution.runs import breakdown, comparison
 from haloperf.report.charts import calls, studies, verdict
-from haloperf.report.html import page, runs
-from haloperf.report.html import section as subject
+from haloperf.report.html import page, runs, section
 from haloperf.report.html.section import Plot
 from haloperf.report.text import comparison as run_text
 from haloperf.report.text import logs as log_text
 from haloperf.report.text import numbers
-from haloperf.results import run
+from haloperf.results import provenance, run
+from haloperf.results.provenance import Provenance
 
 
 @dataclasses.dataclass(frozen=True)
 class TwoRuns:
-    """A candidate against the baseline."""
+    """A candidate run against the baseline run."""
 
     baseline: runs.RunSubject
     candidate: runs.RunSubject
     compared: comparison.Comparison
 
     def section(self) -> page.Section:
-        """Return the verdict. Each run's warnings stand with that run."""
-        sides = self.compared.baseline, self.compared.candidate
+        """Return the verdict. Each run's warnings stand in that run's own section."""
         return page.Section(
-            title=f"{sides[1].source} against {sides[0].source}",
+            title=_title(self.compared),
             verdict=" ".join(run_text.sentences(self.compared)),
-            measured=run.joined_clauses(side.measured for side in sides),
-            modelled=run.joined_clauses(side.modelled for side in sides),
-            warnings=(),
+            provenance=self.compared.provenance,
             in_full=run_text.lines(self.compared),
         )
 
     def plots(self) -> Iterator[Plot | str]:
-        """Yield the waterfall and the programs."""
-        found, text = self.compared, self.section()
-        note = f"{text.title}.\n{subject.basis(text.measured, text.modelled, found.warnings)}"
-        ends_s, title = (found.baseline.step.s, found.candidate.step.s), run_text.sentences(found)[0]
-        yield Plot("waterfall", lambda ax: verdict.waterfall(ax, ends_s, found.causes, title, "95 % intervals"), note)
-        sides = (breakdown.programs(side.analysis.survey.model).items() for side in (self.baseline, self.candidate))
-        old, new = ({name: time.s for name, time in side} for side in sides)
-        if any(old.values()) and any(new.values()):
-            rows = min(len(old | new), calls.MOST_ROWS)
-            yield Plot("programs", lambda ax: calls.programs(ax, new, old, "device time per step"), note, rows)
+        """Yield the waterfall, and the programs if both runs have any."""
+        note = f"{_title(self.compared)}.\n{section.note(self.compared.provenance, self.compared.warnings)}"
+        yield Plot("waterfall", self._waterfall, note)
+        baseline_s, candidate_s = _program_times_s(self.baseline), _program_times_s(self.candidate)
+        if any(baseline_s.values()) and any(candidate_s.values()):
+            yield _programs_plot(baseline_s, candidate_s, "device time per step", note)
+
+    def _waterfall(self, ax: Axes) -> None:
+        compared = self.compared
+        ends_s = (compared.baseline.step.s, compared.candidate.step.s)
+        verdict.waterfall(ax, ends_s, compared.causes, run_text.sentences(compared)[0], "95 % intervals")
 
 
 @dataclasses.dataclass(frozen=True)
 class TwoReports:
-    """A candidate against the baseline, of which at least one is a log."""
+    """A candidate against the baseline, where at least one of the two is a log."""
 
     compared: log_comparison.Gap
 
     def section(self) -> page.Section:
         """Return the verdict."""
-        found = self.compared
         return page.Section(
-            title=f"{found.candidate.source} against {found.baseline.source}",
-            verdict=" ".join(log_text.gap_sentences(found)),
-            measured=found.measured,
-            modelled=found.modelled,
-            warnings=found.warnings,
-            in_full=log_text.compared(found),
+            title=_title(self.compared),
+            verdict=" ".join(log_text.gap_sentences(self.compared)),
+            provenance=self.compared.provenance,
+            warnings=self.compared.warnings,
+            in_full=log_text.compared(self.compared),
         )
 
     def plots(self) -> Iterator[Plot | str]:
-        """Yield the waterfall, and the timers that both have: the single programs, if there are any."""
-        found = self.compared
-        note = f"{self.section().title}.\n{subject.basis(found.measured, found.modelled)}"
-        if (old_s := found.baseline.step_s) and (new_s := found.candidate.step_s):
-            title, whiskers = log_text.gap_sentences(found)[0], "the ranges that the reports allow"
-            yield Plot(
-                "waterfall", lambda ax: verdict.waterfall(ax, (old_s, new_s), found.causes, title, whiskers), note
-            )
-        both = [pair for pair in found.timers if pair.baseline_s and pair.candidate_s]
-        by_program = [pair for pair in both if pair.note == "per step"]
-        statistic = "kernel time per step" if by_program else found.statistic
-        if pairs := by_program or [pair for pair in both if not pair.note and pair.name != "total"]:
-            old, new = ({pair.name: getattr(pair, side) for pair in pairs} for side in ("baseline_s", "candidate_s"))
-            rows = min(len(old), calls.MOST_ROWS)
-            yield Plot("programs", lambda ax: calls.programs(ax, new, old, statistic), note, rows)
+        """Yield the waterfall if both steps are known, and the timers that both sides have."""
+        gap = self.compared
+        note = f"{_title(gap)}.\n{section.note(gap.provenance)}"
+        if gap.baseline.step_s and gap.candidate.step_s:
+            ends_s = (gap.baseline.step_s, gap.candidate.step_s)
+            title = log_text.gap_sentences(gap)[0]
+            whiskers = "the ranges that the reports allow"
+            yield Plot("waterfall", lambda ax: verdict.waterfall(ax, ends_s, gap.causes, title, whiskers), note)
+        pairs, statistic = self._timers_to_plot()
+        if pairs:
+            baseline_s = {pair.name: pair.baseline_s or 0 for pair in pairs}
+            candidate_s = {pair.name: pair.candidate_s or 0 for pair in pairs}
+            yield _programs_plot(baseline_s, candidate_s, statistic, note)
+
+    def _timers_to_plot(self) -> tuple[list[timer_matching.TimerPair], str]:
+        """Return the single programs if both sides have any, and else their timers, with the statistic's name."""
+        in_both = [pair for pair in self.compared.timers if pair.baseline_s and pair.candidate_s]
+        if programs := [pair for pair in in_both if pair.note == "per step"]:
+            return programs, "kernel time per step"
+        return [pair for pair in in_both if not pair.note and pair.name != "total"], self.compared.statistic
 
 
 @dataclasses.dataclass(frozen=True)
 class ScalingSubject:
-    """Runs or logs at different rank counts, fewest first."""
+    """Runs or logs at different rank counts, with the fewest ranks first."""
 
     points: Sequence[studies.PlottedStep]
-    kind: str | None  # Logs do not say whether the problem grew.
-    measured: str
-    modelled: str
+    finding: str
+    knows_problem_size: bool  # Logs do not say whether the problem grew.
+    provenance: Provenance
     warnings: Sequence[run.Caveat] = ()
 
     def section(self) -> page.Section:
         """Return the efficiency at the most ranks."""
-        first, last = self.points[0], self.points[-1]
-        efficiency = numbers.percent(last.ideal_s / last.step.s, decimals=0)
-        span = f"from {first.ranks:,} to {last.ranks:,} ranks"
-        said = f"{self.kind} {span} has an efficiency of {efficiency}."
-        if not self.kind:
-            weak = numbers.percent(first.step.s / last.step.s, decimals=0)
-            said = f"The efficiency {span} is {efficiency} if the problem stayed the same, and {weak} if it grew."
-        return page.Section("Scaling", said, self.measured, self.modelled, ())
+        return page.Section("Scaling", self.finding, provenance=self.provenance)
 
     def plots(self) -> Iterator[Plot | str]:
-        """Yield the one plot."""
-        note = subject.basis(self.measured, self.modelled, self.warnings)
-        yield Plot(
-            "scaling",
-            lambda ax: studies.scaling(ax, {"": self.points}, self.section().verdict, known=bool(self.kind)),
-            note,
-        )
+        """Yield the plot of the step over the ranks."""
+        yield Plot("scaling", self._scaling, section.note(self.provenance, self.warnings))
+
+    def _scaling(self, ax: Axes) -> None:
+        studies.scaling(ax, {"": self.points}, self.finding, known=self.knows_problem_size)
 
 
-def scaling_of_runs(given: Sequence[runs.RunSubject]) -> ScalingSubject | None:
-    """Return None unless the runs share their mode and all differ in the ranks."""
-    ordered = sorted((one.analysis for one in given), key=lambda one: len(one.description.ranks))
-    counts = [len(one.description.ranks) for one in ordered]
-    if len(set(counts)) < len(counts) or len({one.mode for one in ordered}) > 1:
+def scaling_of_runs(subjects: Sequence[runs.RunSubject]) -> ScalingSubject | None:
+    """Return the scaling of runs, or None unless they share their mode and all differ in the ranks."""
+    analyses = [subject.analysis for subject in subjects]
+    rank_counts = {len(analysis.description.ranks) for analysis in analyses}
+    modes = {analysis.mode for analysis in analyses}
+    if len(rank_counts) < len(analyses) or len(modes) > 1:
         return None
-    sizes = [comparison.timed_size(analysis) for analysis in ordered]
-    kind = speedup.scaling_kind(sizes)
+    analyses.sort(key=lambda analysis: len(analysis.description.ranks))
+    sizes = [comparison.timed_size(analysis) for analysis in analyses]
+    points = [speedup.scaling_point(sizes[0], size) for size in sizes]
+    plotted = [
+        studies.PlottedStep(point.ranks, analysis.step, point.ideal_s)
+        for analysis, point in zip(analyses, points, strict=True)
+    ]
+    name = run_text.scaling_name(speedup.scaling_kind(sizes))
+    efficiency = numbers.percent(points[-1].efficiency, decimals=0)
     return ScalingSubject(
-        [
-            studies.PlottedStep(size.ranks, analysis.step, speedup.scaling_point(sizes[0], size).ideal_s)
-            for analysis, size in zip(ordered, sizes, strict=True)
-        ],
-        "Scaling per point" if kind == "mixed" else f"{kind.capitalize()} scaling",
-        run.joined_clauses(one.description.measured for one in ordered),
-        run.joined_clauses(one.description.modelled for one in ordered),
-        [caveat for one in ordered for caveat in one.description.warnings],
+        points=plotted,
+        finding=f"{name} {_span(plotted)} has an efficiency of {efficiency}.",
+        knows_problem_size=True,
+        provenance=provenance.joined(analysis.description.provenance for analysis in analyses),
+        warnings=[caveat for analysis in analyses for caveat in analysis.description.warnings],
     )
 
 
 def scaling_of_logs(study: series.LogSeries) -> ScalingSubject | None:
-    """Return None if a log has no time in seconds."""
-    first = study.scaling[0]
-    ideal_s = (first.split.step_s or 0) * first.ranks
-    points = [studies.PlottedStep(p.ranks, p.split.step, ideal_s / p.ranks) for p in study.scaling if p.split.step]
-    return ScalingSubject(points, None, study.measured, "the two ideals") if len(points) == len(study.scaling) else None
+    """Return the scaling of logs, or None if one of them has no time in seconds."""
+    plotted = []
+    for point in study.scaling:
+        if point.split.step is None or point.strong_ideal_s is None:
+            return None
+        plotted.append(studies.PlottedStep(point.ranks, point.split.step, point.strong_ideal_s))
+    strong = numbers.percent(study.scaling[-1].strong_efficiency, decimals=0)
+    weak = numbers.percent(study.scaling[-1].weak_efficiency, decimals=0)
+    # The plot shows whole steps, so what was modelled to split them into causes does not apply to it.
+    measured = [fact for fact in study.provenance if fact.origin == "measured"]
+    return ScalingSubject(
+        points=plotted,
+        finding=f"The efficiency {_span(plotted)} is {strong} if the problem stayed the same, and {weak} if it grew.",
+        knows_problem_size=False,
+        provenance=(*measured, provenance.modelled("the two ideals")),
+    )
+
+
+def _title(compared: comparison.Comparison | log_comparison.Gap) -> str:
+    return f"{compared.candidate.source} against {compared.baseline.source}"
+
+
+def _span(points: Sequence[studies.PlottedStep]) -> str:
+    return f"from {points[0].ranks:,} to {points[-1].ranks:,} ranks"
+
+
+def _program_times_s(subject: runs.RunSubject) -> dict[str, float]:
+    return {name: time.s for name, time in breakdown.programs(subject.analysis.survey.model).items()}
+
+
+def _programs_plot(baseline_s: dict[str, float], candidate_s: dict[str, float], statistic: str, note: str) -> Plot:
+    rows = min(len(baseline_s | candidate_s), calls.MOST_ROWS)
+    return Plot("programs", lambda ax: calls.programs(ax, candidate_s, baseline_s, statistic), note, rows)

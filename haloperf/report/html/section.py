@@ -23,7 +23,10 @@ _UNTRUSTED = "RANKS SHARED A CORE OR A GPU, SO THESE TIMES CANNOT BE TRUSTED."
 
 @dataclasses.dataclass(frozen=True)
 class Plot:
-    """`draw` does the work, so that listing the plots costs little. `rows` sets the height of a plot of rows."""
+    """A plot that is not drawn yet, so that listing the plots costs little.
+
+    `note` is written below it. A plot that has one row per item gives the number of `rows`, which sets its height.
+    """
 
     name: Name
     draw: Callable[[Axes], None]
@@ -32,7 +35,7 @@ class Plot:
     modelled: Collection[str] = ()  # Causes whose time comes from a profile.
 
     def on(self, ax: Axes) -> None:
-        """Draw it with its note."""
+        """Draw the plot and its note on an Axes."""
         self.draw(ax)
         style.mark_modelled(ax, self.modelled)
         style.footnote(ax, self.note)
@@ -40,14 +43,15 @@ class Plot:
     @property
     def size_inches(self) -> tuple[float, float]:
         """Return a size that leaves room for all labels."""
-        return 9, 4.4 if self.rows is None else 1.9 + 0.33 * max(3, self.rows)
+        height = 4.4 if self.rows is None else 1.9 + 0.33 * max(3, self.rows)
+        return 9, height
 
 
 class Subject(Protocol):
-    """A run, a log, a sweep, or several of them."""
+    """What one section of a report is about: a run, a log, a sweep, or several of them."""
 
     def section(self) -> page.Section:
-        """Return its text."""
+        """Return the subject's text on the page."""
 
     def plots(self) -> Iterator[Plot | str]:
         """Yield the plots that its data support, or why one that users would expect is missing."""

@@ -8,41 +8,43 @@ from haloperf import units
 from haloperf.report.text import columns
 from haloperf.results import run
 
+_PLURALS = {"cell": "cells", "edge": "edges", "vertex": "vertices"}
+_LABEL_WIDTH = 80
+
 
 def header(description: run.Run) -> list[str]:
-    """Return the settings, and the partition as min/avg/max over ranks."""
-    facts = _of_recording(description, description.recording) if description.recording else _of_replay(description)
+    """Return the settings, and the partition as the minimum, mean and maximum over the ranks."""
     nodes = units.counted(len({rank.host for rank in description.ranks}), "node")
-    facts = {"Ranks": f"{len(description.ranks):,} on {nodes}, {description.libraries.get('mpi', 'no MPI')}"} | facts
-    lines = [line for label, text in facts.items() for line in columns.paragraph(text, f"{label + ':':10}")]
-    return columns.joined([lines, columns.aligned(rows, "<>>>") if (rows := _partition(description))[1:] else []])
+    facts = {"Ranks": f"{len(description.ranks):,} on {nodes}, {description.libraries.get('mpi', 'no MPI')}"}
+    if description.recording:
+        facts |= _recording_facts(description, description.recording)
+    else:
+        facts |= _replay_facts(description)
+    settings = []
+    for label, text in facts.items():
+        settings += columns.paragraph(text, f"{label + ':':10}")
+    return columns.joined([settings, _partition(description)])
 
 
-def _of_recording(description: run.Run, recording: run.Recording) -> dict[str, str]:
-    calls = sum(event.kind == "post" for event in description.events)
+def _recording_facts(description: run.Run, recording: run.Recording) -> dict[str, str]:
+    steps = units.counted(recording.steps, "step")
+    posts = [event for event in description.events if event.kind == "post"]
+    exchanges = units.counted(len(posts), "exchange")
     return {
         "Program": shlex.join(recording.command) or "embedded Python",
-        "Recorded": f"{units.counted(recording.steps, 'step')} with {units.counted(calls, 'exchange')} each, on the "
-        f"{description.settings.device} device",
+        "Recorded": f"{steps} with {exchanges} each, on the {description.settings.device} device",
     }
 
 
-def _of_replay(description: run.Run) -> dict[str, str]:
-    settings, grid, ranks = description.settings, description.grid, description.ranks
-    gpus = ", ".join(sorted({rank.gpu.name for rank in ranks if rank.gpu}))
-    buffers = "host" if settings.device == "cpu" else f"{settings.gpu_buffers} GPU"
-    checked = "halos checked before and after timing" if description.halos_checked else "no halo is exchanged"
-    checked = checked.replace(" and after", "") if description.stopped_by else checked
-    kinds = collections.Counter(event.kind for event in description.events if event.part != "rim")
+def _replay_facts(description: run.Run) -> dict[str, str]:
+    settings, grid = description.settings, description.grid
     facts = {
-        "Device": f"{settings.device}{f' ({gpus})' if gpus else ''}, {settings.kernels} kernels",
-        "Workload": f"{settings.workload}, profile {settings.profile}: {units.counted(kinds['program'], 'program')}, "
-        f"{units.counted(kinds['post'], 'exchange')}, {units.counted(kinds['readback'], 'read-back')} "
-        f"(CFL {settings.cfl})",
+        "Device": _device(description),
+        "Workload": _workload(description),
         "Grid": f"{grid.name} ({grid.kind}), {grid.points['cell']:,} cells x {settings.levels} levels, "
         f"{settings.partition} partition",
-        "Exchange": f"{', '.join(settings.transports)}; {buffers} buffers, {settings.buffers}; "
-        f"{_options(settings)}; {checked}",
+        "Exchange": f"{', '.join(settings.transports)}; {_buffers(settings)}; {_options(settings)}; "
+        f"{_halo_checks(description)}",
     }
     if description.stopped_by:
         facts["Partial"] = f"stopped early by {description.stopped_by}"
@@ -51,36 +53,92 @@ def _of_replay(description: run.Run) -> dict[str, str]:
     return facts
 
 
+def _device(description: run.Run) -> str:
+    device: str = description.settings.device
+    if gpus := {rank.gpu.name for rank in description.ranks if rank.gpu}:
+        device += f" ({', '.join(sorted(gpus))})"
+    return f"{device}, {description.settings.kernels} kernels"
+
+
+def _workload(description: run.Run) -> str:
+    settings = description.settings
+    # Under overlap a program is launched as an interior and a rim, which count as one.
+    counts = collections.Counter(event.kind for event in description.events if event.part != "rim")
+    events = [
+        units.counted(counts["program"], "program"),
+        units.counted(counts["post"], "exchange"),
+        units.counted(counts["readback"], "read-back"),
+    ]
+    return f"{settings.workload}, profile {settings.profile}: {', '.join(events)} (CFL {settings.cfl})"
+
+
+def _buffers(settings: run.Settings) -> str:
+    memory = "host" if settings.device == "cpu" else f"{settings.gpu_buffers} GPU"
+    return f"{memory} buffers, {settings.buffers}"
+
+
 def _options(settings: run.Settings) -> str:
-    options = ["device-wide sync" if settings.sync == "device" else "stream-ordered"]
-    options += [settings.precision, f"{settings.layout} fastest", *["overlapped"] * settings.overlap]
+    sync = "device-wide sync" if settings.sync == "device" else "stream-ordered"
+    options = [sync, settings.precision, f"{settings.layout} fastest"]
+    if settings.overlap:
+        options.append("overlapped")
     if settings.halo_levels:
         options.append(units.counted(settings.halo_levels, "halo level"))
     return ", ".join(options)
 
 
-def _partition(description: run.Run) -> list[list[str]]:
-    shares = [rank.shares for rank in description.ranks]
+def _halo_checks(description: run.Run) -> str:
+    if not description.halos_checked:
+        return "no halo is exchanged"
+    if description.stopped_by:
+        return "halos checked before timing"
+    return "halos checked before and after timing"
 
-    def row(label: str, values: Sequence[float], spell: Callable[[float], str] = _count) -> list[str]:
-        return [units.printable(label), *map(spell, (min(values), sum(values) / len(values), max(values)))]
 
-    rows = [["per rank", "min", "avg", "max"]]
-    if "cell" in shares[0]:
-        rows.append(row("owned cells", [share["cell"].owned for share in shares]))
-    for dim, plural in (("cell", "cells"), ("edge", "edges"), ("vertex", "vertices")):
-        rows += [row(f"halo {plural}", [share[dim].halo for share in shares])] if dim in shares[0] else []
-    if shares[0]:
-        rows.append(row("neighbours", [len({r for part in s.values() for r in part.receives}) for s in shares]))
-    alike = collections.defaultdict(list)
+def _partition(description: run.Run) -> list[str]:
+    """Lay out the ranks' points, neighbours and bytes. A recording may know none of them."""
+    rows = [*_point_rows(description.ranks), *_byte_rows(description)]
+    if not rows:
+        return []
+    return columns.aligned([["per rank", "min", "avg", "max"], *rows], "<>>>")
+
+
+def _point_rows(ranks: Sequence[run.Rank]) -> list[list[str]]:
+    dims = ranks[0].shares.keys()
+    rows = []
+    if "cell" in dims:
+        rows.append(_row("owned cells", [rank.shares["cell"].owned for rank in ranks], _count))
+    for dim, plural in _PLURALS.items():
+        if dim in dims:
+            rows.append(_row(f"halo {plural}", [rank.shares[dim].halo for rank in ranks], _count))
+    if dims:
+        rows.append(_row("neighbours", [_neighbour_count(rank) for rank in ranks], _count))
+    return rows
+
+
+def _neighbour_count(rank: run.Rank) -> int:
+    return len({sender for share in rank.shares.values() for sender in share.receives})
+
+
+def _byte_rows(description: run.Run) -> list[list[str]]:
+    """Return the bytes that a rank receives in each exchange. Exchanges that are alike share a row."""
+    names_by_exchange = collections.defaultdict(list)
     for name, exchange in description.exchanges.items():
         if exchange.bytes_per_point:
-            alike[exchange].append(name)
-    for exchange, names in alike.items():
-        received = [share[exchange.dim].halo * exchange.bytes_per_point for share in shares]
-        dim = f" ({exchange.dim})" * (exchange.dim in description.grid.points)
-        rows.append(row(columns.shortened(f"received in {', '.join(names)}{dim}", 80), received, units.format_bytes))
+            names_by_exchange[exchange].append(name)
+    rows = []
+    for exchange, names in names_by_exchange.items():
+        label = f"received in {', '.join(names)}"
+        if exchange.dim in description.grid.points:
+            label += f" ({exchange.dim})"
+        received_bytes = [rank.shares[exchange.dim].halo * exchange.bytes_per_point for rank in description.ranks]
+        rows.append(_row(columns.shortened(label, _LABEL_WIDTH), received_bytes, units.format_bytes))
     return rows
+
+
+def _row(label: str, values: Sequence[float], spell: Callable[[float], str]) -> list[str]:
+    mean = sum(values) / len(values)
+    return [units.printable(label), spell(min(values)), spell(mean), spell(max(values))]
 
 
 def _count(value: float) -> str:

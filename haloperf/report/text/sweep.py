@@ -1,38 +1,40 @@
 """A sweep's conclusion, for people."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from haloperf import units
 from haloperf.attribution import causes
-from haloperf.attribution.sweeps import effects, explanation
-from haloperf.attribution.sweeps import series as scaling
-from haloperf.report.text import columns, numbers
+from haloperf.attribution.sweeps import effects, explanation, series
+from haloperf.report.text import columns, comparison, numbers
 from haloperf.results import sweep
 
-_SHOWN = causes.CAUSES[:-1]
+_RANKED_CAUSES = tuple(cause for cause in causes.CAUSES if cause != "unexplained")
+_TIME_TITLES = ("step", "95 %", *_RANKED_CAUSES)
 _TAIL_LINES = 4
+_EFFECT_WIDTH = 70
 
 
-def lines(found: explanation.Conclusion) -> list[str]:
+def lines(conclusion: explanation.Conclusion) -> list[str]:
     """Return the ranking, the failures, the effects, any scaling, and what to set."""
-    counts = f"{units.counted(len(found.cases), 'case')}, {found.launches:,} launch{'es' * (found.launches != 1)}"
-    start = columns.paragraph(f"{found.source}: {counts}", "Sweep:    ")
+    notes = []
+    for caveat in conclusion.warnings:
+        notes += columns.paragraph(caveat.message, "Note: ")
     return columns.joined(
         [
-            [*start, *columns.provenance(found.measured, found.modelled)],
-            _ranking(found),
-            list(_failures(found)),
-            _effects(found),
-            *map(_scaling, found.scaling),
-            [line for caveat in found.warnings for line in columns.paragraph(caveat.message, "Note: ")],
-            list(recommended(found)),
+            _heading(conclusion),
+            _ranking(conclusion),
+            list(_failures(conclusion)),
+            _effects(conclusion),
+            *map(_scaling, conclusion.scaling),
+            notes,
+            list(recommended(conclusion)),
         ]
     )
 
 
 def spelled(values: Mapping[str, str]) -> str:
-    """Name a case or part of one."""
+    """Name a case, or a part of one, by its keys and values."""
     return units.printable(" ".join(f"{key}={value}" for key, value in values.items()))
 
 
@@ -47,90 +49,132 @@ def finding(effect: effects.Effect) -> str:
     if effect.largest:
         change = " ".join(numbers.milliseconds(effect.largest, signed=True))
         return f"depends: {change} at {spelled(effect.where)}{through}"
-    return f"{effect.verdict}{through}{': see the note' * bool(effect.obstacle)}"
+    pointer = ": see the note" if effect.obstacle else ""
+    return f"{effect.verdict}{through}{pointer}"
 
 
-def _ranking(found: explanation.Conclusion) -> list[str]:
-    keys = list(found.cases[0].values)
-    unlike = len({case.buffers for case in found.cases} - {None}) > 1 and not {"gpu-buffers", "gpu_buffers"} & {*keys}
-    rows = [["", *map(units.printable, keys), *["buffers"] * unlike, "step", "95 %", *_SHOWN, "launches", ""]]
-    for place, case in enumerate(found.cases, 1):
-        times = [*numbers.milliseconds(case.step), *map(_ms, map(case.causes_s.get, _SHOWN))] if case.step else [""] * 6
-        tied = "as fast as 1" * (place > 1 and case.behind_best is False)
-        values = [*map(units.printable, case.values.values()), *[case.buffers or ""] * unlike]
-        rows.append([str(place) * bool(case.step), *values, *times, statuses(case), tied])
-    title = "Cases, fastest first, in ms. Intervals are across launches."
-    return [title, *columns.aligned(rows, ">" + "<" * (len(keys) + unlike) + ">" * 6 + "<<")]
-
-
-def _failures(found: explanation.Conclusion) -> Iterator[str]:
-    values, said = {case.id: case.values for case in found.cases}, set()
-    for failure in found.failures:
-        outcome = failure.outcome
-        yield from columns.paragraph(f"{spelled(values[failure.case])}, see {failure.log}", f"{outcome.status}: ")
-        if (reason := outcome.explanation or outcome.log_tail) not in said:
-            tail = [] if outcome.explanation else (outcome.log_tail or "").splitlines()[-_TAIL_LINES:]
-            yield from columns.paragraph(outcome.explanation or "", "    ")
-            yield from (f"    | {units.printable(line)}" for line in tail)
-        said.add(reason)
-
-
-def _effects(found: explanation.Conclusion) -> list[str]:
-    rows = [["Effects on the step", "ms", "95 %", "share", ""]]
-    for effect in found.effects:
-        name = units.printable(f"  {effect.factor}: {effect.level} against {effect.against}")
-        known = effect.change and not effect.obstacle
-        share = numbers.percent(effect.share, signed=True)
-        cells = [*numbers.milliseconds(effect.change, signed=True), share] if effect.change and known else [""] * 3
-        rows.append([columns.shortened(name, 70), *cells, finding(effect)])
-    return columns.aligned(rows, "<>>><", indent="") if found.effects else []
-
-
-def _scaling(series: scaling.Series) -> list[str]:
-    kind = "Scaling per point" if series.kind == "mixed" else f"{series.kind.capitalize()} scaling"
-    title = f"{kind}{f' at {spelled(series.where)}' * bool(series.where)}, with the ms lost against the ideal"
-    rows = [["ranks", "step", "95 %", "speed-up", "efficiency", "95 %", *causes.CAUSES]]
-    for p in series.points:
-        margin = "unknown" if p.efficiency_margin is None else f"+-{p.efficiency_margin * 100:.0f}"
-        ratios = f"{p.speedup:.2f}", numbers.percent(p.efficiency, decimals=0), margin
-        rows.append([f"{p.ranks:,}", *numbers.milliseconds(p.step), *ratios, *map(_ms, p.loss_s.values())])
-    return [*columns.paragraph(title), *columns.aligned(rows, ">" * len(rows[0]))]
-
-
-def recommended(found: explanation.Conclusion) -> Iterator[str]:
-    """Yield the settings to paste, or why there are none."""
-    if not found.recommendations:
+def recommended(conclusion: explanation.Conclusion) -> Iterator[str]:
+    """Yield the settings to paste, or why there are none. If they hold for all that was run, they are given once."""
+    if not conclusion.recommendations:
         yield "No case ran without a failure, so there is nothing to recommend."
         return
-    kinds, verdicts = {caveat.kind for caveat in found.warnings}, {effect.verdict for effect in found.effects}
-    settings = [list(_pasteable(best.levels)) for best in found.recommendations]
-    same = all(own == settings[0] for own in settings)
-    for best, own in list(zip(found.recommendations, settings, strict=True))[: 1 if same else None]:
-        where = "" if same else f" at {spelled(best.where)}"
-        if own:
-            yield from (f"Recommended{where}:", *(f"  {line}" for line in own))
-        elif not found.has_intervals:
-            yield f"No recommendation{where}: one launch per case cannot tell an effect from noise. Raise repeats."
-        elif verdicts & {"slower", "faster", "depends"} or not verdicts:
-            yield f"No setting to recommend{where}: the faster cases, if any, run something else."
-        elif "no measurable effect" in verdicts:
-            others = " from the settings that could be tested" * (len(verdicts) > 1)
-            yield f"There is no measurable effect{others}{where}, so keep the defaults."
-        else:
-            yield f"No recommendation{where}: the settings could not be tested."
-    if kinds & {"oversubscribed", "shared-gpu"}:
+    all_settings = [list(_pasteable(recommendation.levels)) for recommendation in conclusion.recommendations]
+    if all(settings == all_settings[0] for settings in all_settings):
+        yield from _advice(conclusion, all_settings[0], where="")
+    else:
+        for recommendation, settings in zip(conclusion.recommendations, all_settings, strict=True):
+            yield from _advice(conclusion, settings, where=f" at {spelled(recommendation.where)}")
+    if any(caveat.kind in ("oversubscribed", "shared-gpu") for caveat in conclusion.warnings):
         yield "But ranks shared a core or a GPU, so the times cannot be trusted."
 
 
-def _pasteable(levels: tuple[sweep.Level, ...]) -> Iterator[str]:
+def _heading(conclusion: explanation.Conclusion) -> list[str]:
+    launches = "1 launch" if conclusion.launches == 1 else f"{conclusion.launches:,} launches"
+    summary = f"{conclusion.source}: {units.counted(len(conclusion.cases), 'case')}, {launches}"
+    return [*columns.paragraph(summary, "Sweep:    "), *columns.provenance(conclusion.measured, conclusion.modelled)]
+
+
+def _ranking(conclusion: explanation.Conclusion) -> list[str]:
+    value_titles = [units.printable(key) for key in conclusion.cases[0].values]
+    shows_buffers = _needs_buffers_column(conclusion.cases)
+    if shows_buffers:
+        value_titles.append("buffers")
+    rows = [["", *value_titles, *_TIME_TITLES, "launches", ""]]
+    for place, case in enumerate(conclusion.cases, 1):
+        values = [units.printable(value) for value in case.values.values()]
+        if shows_buffers:
+            values.append(case.buffers or "")
+        number = str(place) if case.step else ""
+        tie = "as fast as 1" if place > 1 and case.behind_best is False else ""
+        rows.append([number, *values, *_time_cells(case), statuses(case), tie])
+    alignment = ">" + "<" * len(value_titles) + ">" * len(_TIME_TITLES) + "<<"
+    return ["Cases, fastest first, in ms. Intervals are across launches.", *columns.aligned(rows, alignment)]
+
+
+def _needs_buffers_column(cases: Sequence[explanation.RankedCase]) -> bool:
+    """Tell whether the cases differ in their buffers although no key that varies says so."""
+    if cases[0].values.keys() & {"gpu-buffers", "gpu_buffers"}:
+        return False
+    return len({case.buffers for case in cases if case.buffers}) > 1
+
+
+def _time_cells(case: explanation.RankedCase) -> list[str]:
+    if not case.step:
+        return [""] * len(_TIME_TITLES)
+    return [*numbers.milliseconds(case.step), *(_ms(case.causes_s[cause]) for cause in _RANKED_CAUSES)]
+
+
+def _failures(conclusion: explanation.Conclusion) -> Iterator[str]:
+    """Name each failure with its log. Its explanation, or else the end of its log, is shown only the first time."""
+    values_by_case = {case.id: case.values for case in conclusion.cases}
+    shown_reasons = set()
+    for failure in conclusion.failures:
+        outcome = failure.outcome
+        case = spelled(values_by_case[failure.case])
+        yield from columns.paragraph(f"{case}, see {failure.log}", f"{outcome.status}: ")
+        reason = outcome.explanation or outcome.log_tail
+        if not reason or reason in shown_reasons:
+            continue
+        shown_reasons.add(reason)
+        if outcome.explanation:
+            yield from columns.paragraph(reason, "    ")
+        else:
+            yield from (f"    | {units.printable(line)}" for line in reason.splitlines()[-_TAIL_LINES:])
+
+
+def _effects(conclusion: explanation.Conclusion) -> list[str]:
+    if not conclusion.effects:
+        return []
+    rows = [["Effects on the step", "ms", "95 %", "share", ""]]
+    for effect in conclusion.effects:
+        name = units.printable(f"  {effect.factor}: {effect.level} against {effect.against}")
+        cells = ["", "", ""]
+        if effect.change and not effect.obstacle:
+            cells = [*numbers.milliseconds(effect.change, signed=True), numbers.percent(effect.share, signed=True)]
+        rows.append([columns.shortened(name, _EFFECT_WIDTH), *cells, finding(effect)])
+    return columns.aligned(rows, "<>>><", indent="")
+
+
+def _scaling(study: series.Series) -> list[str]:
+    where = f" at {spelled(study.where)}" if study.where else ""
+    title = f"{comparison.scaling_name(study.kind)}{where}, with the ms lost against the ideal"
+    rows = [["ranks", "step", "95 %", "speed-up", "efficiency", "95 %", *causes.CAUSES]]
+    for point in study.points:
+        margin = "unknown" if point.efficiency_margin is None else f"+-{point.efficiency_margin * 100:.0f}"
+        ratios = [f"{point.speedup:.2f}", numbers.percent(point.efficiency, decimals=0), margin]
+        losses = [_ms(loss_s) for loss_s in point.loss_s.values()]
+        rows.append([f"{point.ranks:,}", *numbers.milliseconds(point.step), *ratios, *losses])
+    return [*columns.paragraph(title), *columns.aligned(rows, ">" * len(rows[0]))]
+
+
+def _advice(conclusion: explanation.Conclusion, settings: Sequence[str], where: str) -> list[str]:
+    """Return one recommendation's settings under a heading, or a sentence on why it has none."""
+    if settings:
+        return [f"Recommended{where}:", *(f"  {line}" for line in settings)]
+    if not conclusion.has_intervals:
+        return [f"No recommendation{where}: one launch per case cannot tell an effect from noise. Raise repeats."]
+    if not conclusion.effects or any(effect.is_clear for effect in conclusion.effects):
+        return [f"No setting to recommend{where}: the faster cases, if any, run something else."]
+    verdicts = {effect.verdict for effect in conclusion.effects}
+    if "no measurable effect" in verdicts:
+        limit = " from the settings that could be tested" if len(verdicts) > 1 else ""
+        return [f"There is no measurable effect{limit}{where}, so keep the defaults."]
+    return [f"No recommendation{where}: the settings could not be tested."]
+
+
+def _pasteable(levels: Sequence[sweep.Level]) -> Iterator[str]:
+    """Yield shell lines that set the levels' variables, and comments that give their other settings."""
     for level in levels:
         setting = level.setting
-        for name, value in setting.env.items():
-            yield units.printable(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
+        shell_lines = [
+            f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+            for name, value in setting.env.items()
+        ]
         places = {"for haloperf": setting.args, "for the launcher": setting.launcher_args, "wrapper": setting.wrapper}
-        yield from (units.printable(f"# {place}: {shlex.join(words)}") for place, words in places.items() if words)
-        if not (setting.env or any(places.values())):
-            yield f"# {spelled(level.values)}"
+        shell_lines += [f"# {place}: {shlex.join(words)}" for place, words in places.items() if words]
+        if not shell_lines:  # The level leaves something out, such as a flag.
+            shell_lines = [f"# {spelled(level.values)}"]
+        yield from map(units.printable, shell_lines)
 
 
 def _ms(seconds: float | None) -> str:
