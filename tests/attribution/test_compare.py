@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from haloperf.attribution.runs import comparison, explanation
+from haloperf.attribution.runs import comparison, explanation, step_series
 from haloperf.errors import InputError
 from haloperf.report.text import comparison as text
 from haloperf.results import compatibility
@@ -21,6 +21,24 @@ def test_the_difference_splits_into_causes_and_timers(tmp_path):
     long = next(timer for timer in compared.timers if timer.name == "long")
     assert (long.baseline_s, long.candidate_s, long.ratio) == pytest.approx((2000 * US, 2400 * US, 1.2))
     assert comparison.compare(slower, store(tmp_path / "c")).verdict == "faster"
+
+
+def test_analyses_that_a_caller_holds_are_not_worked_out_again(tmp_path, monkeypatch):
+    runs = [store(tmp_path / "a"), store(tmp_path / "b", costs_with(long=(100, 1200)))]
+    expected = comparison.compare(*runs)
+    analyses = [explanation.Analysis(compatibility.by_mode([stored])) for stored in runs]
+    for analysis in analyses:
+        analysis.explained()
+    take = step_series.take
+    surveyed = []
+
+    def counting_take(source):
+        surveyed.append(source)
+        return take(source)
+
+    monkeypatch.setattr(step_series, "take", counting_take)
+    assert comparison.compare_analyses(*analyses) == expected
+    assert len(surveyed) == 2  # Each run's mode handshake, which only a comparison splits into causes.
 
 
 def test_what_varies_between_launches_is_no_difference_and_masks_none(tmp_path):

@@ -28,8 +28,8 @@ def concluded(folder, toml, flight_us, **settings):
         launch.folder.mkdir(parents=True)
         if outcome.status == "ok":
             costs = constructed.costs_with(wait=(flight_us(values), 0), long=(100, 1000 + noise.normal(0, 3)))
-            own = {key: value for key, value in values.items() if key in ("gpu_buffers", "grid")}
-            description = constructed.describe(ranks, "real", **settings, **own)
+            chosen = {key: value for key, value in values.items() if key in ("gpu_buffers", "grid")}
+            description = constructed.describe(ranks, "real", **settings, **chosen)
             seen = {name: value for name, value in launch.case.setting.env.items() if value is not None}
             constructed.store(launch.folder, costs, blocks=(2, 2), description=description, environment=seen)
         (launch.folder / sweep.OUTCOME_FILE).write_text(documents.as_json(outcome))
@@ -107,11 +107,11 @@ def test_a_case_that_timed_out_is_not_repeated_even_after_resuming(tmp_path, mon
 
 def test_an_effect_is_found_with_its_cause_and_a_dummy_has_none(tmp_path):
     toml = 'vary.env.SLOW = ["1", false]\nvary.env.DUMMY = ["1", false]'
-    found = concluded(tmp_path, toml, lambda values: 500 if values["SLOW"] == "1" else 100)
-    slow, dummy = found.effects
+    conclusion = concluded(tmp_path, toml, lambda values: 500 if values["SLOW"] == "1" else 100)
+    slow, dummy = conclusion.effects
     assert (slow.verdict, slow.cause, dummy.verdict) == ("faster", "communication", "no measurable effect")
-    assert slow.change.low_s < found.cases[0].step.s - found.cases[-1].step.s < slow.change.high_s
-    assert text.lines(found)[-2:] == ["Recommended:", "  unset SLOW"]
+    assert slow.change.low_s < conclusion.cases[0].step.s - conclusion.cases[-1].step.s < slow.change.high_s
+    assert text.lines(conclusion)[-2:] == ["Recommended:", "  unset SLOW"]
 
 
 def test_an_effect_that_needs_another_factor_says_which(tmp_path):
@@ -121,14 +121,14 @@ def test_an_effect_that_needs_another_factor_says_which(tmp_path):
 
 
 def test_one_launch_per_case_concludes_nothing(tmp_path):
-    found = concluded(tmp_path, "repeats = 1\nvary.env.A = [1, 9]", lambda values: 100 * int(values["A"]))
-    assert found.effects[0].verdict == "cannot tell"
-    assert "Raise repeats" in text.lines(found)[-1]
+    conclusion = concluded(tmp_path, "repeats = 1\nvary.env.A = [1, 9]", lambda values: 100 * int(values["A"]))
+    assert conclusion.effects[0].verdict == "cannot tell"
+    assert "Raise repeats" in text.lines(conclusion)[-1]
 
 
 def test_staged_against_device_buffers_is_said(tmp_path):
-    found = concluded(tmp_path, 'vary.gpu_buffers = ["staged", "device"]', lambda values: 100, device="cuda")
-    assert any("staged buffers" in caveat.message for caveat in found.warnings)
+    conclusion = concluded(tmp_path, 'vary.gpu_buffers = ["staged", "device"]', lambda values: 100, device="cuda")
+    assert any("staged buffers" in caveat.message for caveat in conclusion.warnings)
 
 
 def test_weak_scaling_bills_its_loss(tmp_path):

@@ -29,7 +29,8 @@ def runs(tmp_path_factory):
 def drawn(plot, *paths):
     picture = figure.Figure((9, 5), layout="constrained")
     backend_agg.FigureCanvasAgg(picture)
-    plot(ax := picture.subplots(), *paths)
+    ax = picture.subplots()
+    plot(ax, *paths)
     picture.draw_without_rendering()
     return ax
 
@@ -39,8 +40,8 @@ def title(ax):
 
 
 def bars(ax, cause, size):
-    own = (bar for bar in ax.patches if colors.same_color(bar.get_facecolor(), style.COLOURS[cause]))
-    return [getattr(bar, f"get_{size}")() for bar in own]
+    coloured = (bar for bar in ax.patches if colors.same_color(bar.get_facecolor(), style.COLOURS[cause]))
+    return [getattr(bar, f"get_{size}")() for bar in coloured]
 
 
 def test_the_verdicts_last_bar_is_what_explain_says(runs):
@@ -80,8 +81,8 @@ def test_the_timelines_lanes_hold_the_kernels_and_the_wait(runs):
     ax = drawn(plots.timeline, runs / "slow")
 
     def lengths(cause):
-        own = (c for c in ax.collections if colors.same_color(c.get_facecolor()[0], style.COLOURS[cause]))
-        return [sum(np.ptp(path.vertices[:, 0]) for path in collection.get_paths()) for collection in own]
+        coloured = (c for c in ax.collections if colors.same_color(c.get_facecolor()[0], style.COLOURS[cause]))
+        return [sum(np.ptp(path.vertices[:, 0]) for path in collection.get_paths()) for collection in coloured]
 
     fast, slow = lengths("compute")
     assert (fast + slow) / 2 == pytest.approx(haloperf.explain(runs / "slow")["causes"]["compute"]["s"] * 1e3)
@@ -116,7 +117,8 @@ def test_a_log_that_lists_every_rank_has_an_imbalance_plot():
 
 def test_a_long_name_with_dollars_stays_text_inside_the_figure(tmp_path):
     name = r"$\nosuch$" + "w" * 71
-    (log := tmp_path / "job.log").write_text((LOGS / "icon.log").read_text().replace("exch_data.wait", name))
+    log = tmp_path / "job.log"
+    log.write_text((LOGS / "icon.log").read_text().replace("exch_data.wait", name))
     ax = drawn(plots.timers, log)
     labels = {label.get_text().replace("\n", "").replace(r"\$", "$"): label for label in ax.get_yticklabels()}
     assert labels[name].get_window_extent().x0 >= 0
@@ -135,12 +137,12 @@ def test_samples_come_as_a_tidy_frame(runs):
 
 
 def test_logs_do_not_say_which_kind_of_scaling_they_are(tmp_path):
-    (larger := tmp_path / "16.log").write_text(
-        (LOGS / "icon_sct.log").read_text().replace("= 4", "= 16").replace("80.000", "320.00")
-    )
-    assert "25 % if the problem stayed the same, and 100 % if it grew" in title(
-        drawn(plots.scaling, LOGS / "icon_sct.log", larger)
-    )
+    larger = tmp_path / "16.log"
+    larger.write_text((LOGS / "icon_sct.log").read_text().replace("= 4", "= 16").replace("80.000", "320.00"))
+    ax = drawn(plots.scaling, LOGS / "icon_sct.log", larger)
+    assert "25 % if the problem stayed the same, and 100 % if it grew" in title(ax)
+    fewest, most = next(line for line in ax.lines if line.get_linestyle() == "--").get_ydata()
+    assert most == pytest.approx(fewest / 4)
 
 
 def test_two_folders_of_single_ranks_are_two_inputs(tmp_path):

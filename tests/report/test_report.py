@@ -20,10 +20,14 @@ LOGS = Path(__file__).parents[1] / "logs"
 HOSTILE = "<img/src=x/onerror=alert(1)></script>"
 
 
+# The processes that draw inherit this, so a warning of matplotlib or NumPy fails the report.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+
+
 def report(out, *arguments):
-    done = launching.haloperf("report", *arguments, "--out", out)
+    """Make a report in this process, which saves loading matplotlib each time, and name its files."""
+    done = launching.in_process("report", *arguments, "--out", out)
     assert (done.returncode, done.stdout) == (0, f"{out / 'report.html'}\n"), done.stderr
-    assert "Warning" not in done.stderr
     return sorted(path.name for path in out.iterdir())
 
 
@@ -32,8 +36,24 @@ def slow(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slow")
     costs = constructed.costs_with(long=lambda rank, step: (100, 3000 if rank == 1 else 1000), wait=(50, 0))
     constructed.store(folder / "run", costs, description=constructed.describe(3, latency_us=50), clock_error_s=2e-6)
-    report(folder / "report", folder / "run")
     return folder
+
+
+@pytest.fixture(scope="module")
+def slow_report(slow):
+    report(slow / "report", slow / "run")
+    return slow / "report"
+
+
+@pytest.fixture
+def hostile_report(tmp_path):
+    """Report a log with markup in its names, through the real program."""
+    log = tmp_path / "<b>job.log"
+    log.write_text((LOGS / "icon.log").read_text().replace("nh_hdiff", HOSTILE))
+    done = launching.haloperf("report", log, "--out", tmp_path / "out")
+    assert done.returncode == 0, done.stderr
+    assert "Warning" not in done.stderr
+    return tmp_path / "out"
 
 
 @pytest.fixture
@@ -52,8 +72,8 @@ def visible_timers(tab):
     return tab.locator(".tree tbody tr:visible td:first-child").all_inner_texts()
 
 
-def test_the_page_works_offline_wide_and_narrow(tab, slow):
-    tab.goto((slow / "report/report.html").as_uri())
+def test_the_page_works_offline_wide_and_narrow(slow_report, tab):
+    tab.goto((slow_report / "report.html").as_uri())
     text = tab.inner_text("body")
     order = [
         text.index(part) for part in ("wait for rank 1", "What to fix first", "verdict.png", "t_min", "mpiexec -n 3")
@@ -66,10 +86,8 @@ def test_the_page_works_offline_wide_and_narrow(tab, slow):
     assert not tab.trouble
 
 
-def test_the_tree_folds_and_sorts_and_names_stay_text(tab, tmp_path):
-    (log := tmp_path / "<b>job.log").write_text((LOGS / "icon.log").read_text().replace("nh_hdiff", HOSTILE))
-    report(tmp_path / "out", log)
-    tab.goto((tmp_path / "out/report.html").as_uri())
+def test_the_tree_folds_and_sorts_and_names_stay_text(hostile_report, tab):
+    tab.goto((hostile_report / "report.html").as_uri())
     assert visible_timers(tab)[:5] == ["total", "integrate_nh", "nh_solve", "nh_solve.exch", HOSTILE]
     for _ in range(2):
         tab.get_by_role("button", name="total avg").click()
@@ -82,8 +100,8 @@ def test_the_tree_folds_and_sorts_and_names_stay_text(tab, tmp_path):
     assert not tab.trouble
 
 
-def test_the_trace_nests_and_its_arrows_join_a_post_to_a_wait(slow):
-    events = json.loads((slow / "report/trace.json").read_text())["traceEvents"]
+def test_the_trace_nests_and_its_arrows_join_a_post_to_a_wait(slow_report):
+    events = json.loads((slow_report / "trace.json").read_text())["traceEvents"]
     names = [event["args"]["name"] for event in events if event["name"] in ("process_name", "thread_name")]
     assert names[:3] == ["rank 0 (clocks aligned within 2.00 us)", "host", "device"]
     tracks = collections.defaultdict(list)
@@ -118,10 +136,10 @@ def test_a_report_replaces_only_a_report(tmp_path):
     assert (tmp_path / "verdict.pdf").read_bytes().startswith(b"%PDF")
     (tmp_path / "report.html").write_text("mine")
     launching.assert_fails_once(
-        launching.haloperf("report", LOGS / "icon.log", "--out", tmp_path), 2, "not from a haloperf"
+        launching.in_process("report", LOGS / "icon.log", "--out", tmp_path), 2, "not from a haloperf"
     )
     launching.assert_fails_once(
-        launching.haloperf("report", tmp_path / "no", "--out", tmp_path / "new"), 2, "does not exist"
+        launching.in_process("report", tmp_path / "no", "--out", tmp_path / "new"), 2, "does not exist"
     )
     assert not (tmp_path / "new").exists()
 
