@@ -1,15 +1,16 @@
 import sys
+import time
 
 import pytest
 
-from tests.support import launching
+from tests.support import fake_time, launching
 
 _CUPY_USERS = ("cuda", "cuda_kernels", "cuda_timing")
 
 
 @pytest.fixture
 def cupy(monkeypatch):
-    """The stand-in, in place of any installed CuPy."""
+    """The stand-in, in place of any installed CuPy. Its queue and the host share a fake clock, which no load upsets."""
     import haloperf.devices
 
     def forget():
@@ -20,6 +21,7 @@ def cupy(monkeypatch):
             vars(haloperf.devices).pop(name, None)
 
     forget()
+    monkeypatch.setattr(time, "perf_counter", fake_time.Clock(fake_time.TICK_S).read)
     monkeypatch.syspath_prepend(launching.STANDIN)
     import cupy
 
