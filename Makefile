@@ -25,7 +25,7 @@ ICON4PY_VENV ?= $(CACHE)/haloperf-icon4py/$(firstword $(shell cksum mpi_tests/ic
 ICON4PY_BIN := $(ICON4PY_VENV)/bin
 KEEP_STENCILS := GT4PY_BUILD_CACHE_LIFETIME=persistent GT4PY_BUILD_CACHE_DIR=$(ICON4PY_VENV)
 
-.PHONY: setup demo pictures test lint test-icon4py test-wheel test-ghex test-slurm test-cuda test-gpu benchmarks
+.PHONY: setup demo pictures test lint test-icon4py test-wheel test-ghex test-slurm test-cuda test-gpu mutation benchmarks
 
 setup: $(VENV)/.installed
 
@@ -105,6 +105,13 @@ CUDA ?= 12
 test-gpu: setup
 	$(BIN)/python -c 'import cupy' 2>/dev/null || $(INSTALL) 'cupy-cuda$(CUDA)x[ctk]'
 	$(BIN)/python -m pytest tests -m gpu
+
+# Numba cannot compile a function that mutmut has wrapped, so the engine runs as plain Python here.
+mutation: setup
+	$(INSTALL) --editable '.[mutation]'
+	rm -rf mutants
+	NUMBA_DISABLE_JIT=1 $(BIN)/mutmut run --max-children $(WORKERS)
+	$(BIN)/mutmut results --all true | $(BIN)/python -m analysis.mutation_score
 
 benchmarks: $(GHEX_VENV)/.built $(if $(filter fidelity,$(or $(NAMES),fidelity)),$(ICON4PY_VENV)/.built)
 	ICON4PY_PYTHON=$(ICON4PY_BIN)/python $(KEEP_STENCILS) $(GHEX_BIN)/python -m analysis.benchmarks $(NAMES)

@@ -14,6 +14,8 @@ OPTIONAL = ("HALOPERF_SAMPLES", "Chromium")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+# For mutation testing, which needs a failing example but not the smallest.
+hypothesis.settings.register_profile("unshrunk", phases=[hypothesis.Phase.generate])
 
 os.environ["HALOPERF_CACHE_DIR"] = str(Path(__file__).parent / ".pytest_cache" / "haloperf")
 os.environ["CUPY_CACHE_DIR"] = os.environ["HALOPERF_CACHE_DIR"] + "/cupy"

@@ -1,30 +1,15 @@
 """Predictions from constructed runs, against constructing the predicted run."""
 
-import msgspec
 import pytest
 
 from haloperf.errors import InputError
-from haloperf.prediction import partitions, predictor, scenario
+from haloperf.prediction import partitions
 from haloperf.results import faults
 from haloperf.workload.grid import generated
 from tests.support import constructed, launching
 from tests.support.constructed import US, costs_with, describe, store
+from tests.support.predicting import on_real_grid, predict
 from tests.support.toy_traces import in_us
-
-
-def predict(stored, *inject, **question):
-    return predictor.predict(stored, scenario.Question(inject, **question))
-
-
-def on_real_grid(folder, bisections=1, costs=constructed.plain_costs, **options):
-    """A run whose shares are those of a real partition."""
-    grid, plain = generated.global_grid(2, bisections), describe(mode="real", **options)
-    shares = partitions.shares_of(grid, 2, "geometric")
-    ranks = tuple(msgspec.structs.replace(rank, shares=own) for rank, own in zip(plain.ranks, shares, strict=True))
-    summary = msgspec.structs.replace(
-        plain.grid, name=grid.name, points={dim: grid.size(dim) for dim in plain.grid.points}
-    )
-    return store(folder, costs, description=plain, ranks=ranks, grid=summary)
 
 
 @pytest.mark.parametrize(
