@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+import haloperf
 from haloperf.results import reading
 from tests.support import building, launching
 
@@ -91,6 +92,11 @@ def test_a_fast_rank_waits_in_the_sum_in_the_modes_that_send(run):
     assert host_s(stored, "none", 1, SYNC) < 10 * MS
     for mode in ("sync-only", "handshake", "real"):
         assert host_s(stored, mode, 1, SYNC) > 50 * MS
+
+    # That wait is billed to the slow rank's compute, and not to the sum.
+    verdict = haloperf.explain(stored.folder)
+    assert verdict["late_rank"] == 1
+    assert verdict["causes"]["imbalance"]["s"] > 30 * MS > verdict["causes"]["communication"]["s"]
 
 
 def test_the_run_and_its_table_say_what_was_summed(run):

@@ -89,7 +89,7 @@ class _Predictor:
         random = np.random.default_rng(0)
         model = model.changed(lambda schedule: injection.injected(schedule, scenario.planted, random))
         rungs_s = model.series(lambda schedule: causes.ladder(schedule, causes.compute_s(schedule)))
-        step_s = rungs_s[:, -1] + analysis.survey.estimate(analysis.survey.by_cause["unexplained"]).s
+        step_s = rungs_s[:, -1] + analysis.series.estimate(analysis.series.by_cause["unexplained"]).s
         split_s = {cause: model.estimate(part_s).s for cause, part_s in causes.split(rungs_s, step_s).items()}
         step = model.estimate(step_s).widened(*self._margins_s(split_s, origin))
 
@@ -112,7 +112,7 @@ class _Predictor:
 
     def _model(self, ranks: int, most_cells: int, *, calm: bool) -> tuple[forecast.Origin, step_model.StepModel]:
         """Return where the partition comes from, and the steps on that many ranks."""
-        scenario, measured = self._scenario, self._analysis.survey.model
+        scenario, measured = self._scenario, self._analysis.series.model
         if ranks != scenario.measured_ranks:
             parts = self._partitioner.parts(ranks, most_cells)
         elif scenario.places_ranks_anew:
@@ -143,12 +143,12 @@ class _Predictor:
     @functools.cached_property
     def _stalled_s(self) -> float:
         """Return what a busy core cost each measured step inside its exchanges."""
-        model = self._analysis.survey.model
+        model = self._analysis.series.model
         return model.estimate(model.step_s() - model.step_s(what_if.no_stalls)).s
 
     @functools.cached_property
     def _resizer(self) -> resizing.Resizer:
-        return resizing.Resizer(self._analysis.survey.model, self._analysis.description)
+        return resizing.Resizer(self._analysis.series.model, self._analysis.description)
 
     @functools.cached_property
     def _law_checks(self) -> tuple[forecast.LawCheck, ...]:

@@ -2,7 +2,6 @@
 
 import datetime
 import itertools
-from collections.abc import Iterable
 from typing import Annotated, Final, Literal, TypeAlias
 
 import msgspec
@@ -42,11 +41,6 @@ _FIRST_MODE: Final[dict[EventKind, Mode]] = {
     "sync": "sync-only", "post": "handshake", "wait": "handshake", "pack": "real", "unpack": "real",
     "allreduce": "handshake",
 }  # fmt: skip
-
-
-def joined_clauses(texts: Iterable[str]) -> str:
-    """Join several runs' `measured` or `modelled`, each clause once."""
-    return "; ".join(dict.fromkeys(clause for text in texts for clause in text.split("; ")))
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):

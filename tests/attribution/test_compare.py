@@ -30,15 +30,15 @@ def test_analyses_that_a_caller_holds_are_not_worked_out_again(tmp_path, monkeyp
     for analysis in analyses:
         analysis.explained()
     take = step_series.take
-    surveyed = []
+    simulated = []
 
     def counting_take(source):
-        surveyed.append(source)
+        simulated.append(source)
         return take(source)
 
     monkeypatch.setattr(step_series, "take", counting_take)
     assert comparison.compare_analyses(*analyses) == expected
-    assert len(surveyed) == 2  # Each run's mode handshake, which only a comparison splits into causes.
+    assert len(simulated) == 2  # Each run's mode handshake, which only a comparison splits into causes.
 
 
 def test_what_varies_between_launches_is_no_difference_and_masks_none(tmp_path):

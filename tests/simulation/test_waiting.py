@@ -178,3 +178,18 @@ def test_a_layout_that_the_engine_would_get_wrong_is_refused():
     events = trace.table(trace.EVENT, 2, track=[0, 1], width=[2, 1], kind=Kind.HOST)
     with pytest.raises(ValueError, match="must share all their rows"):
         dataclasses.replace(layout, events=events)
+
+
+def test_the_example_of_the_manual():
+    calls, posts, waits = [], [], []
+    for rank, (python_us, compute_us) in enumerate([(10, 40), (20, 60)]):
+        posts.append(Call(rank, Kind.POST, cost_us=2))
+        waits.append(Call(rank, Kind.WAIT, cost_us=4))
+        calls += [Call(rank, Kind.HOST, cost_us=python_us), Call(rank, Kind.PROGRAM, cost_us=compute_us)]
+        calls += [posts[rank], waits[rank]]
+    messages = [Message(posts[1 - rank], posts[rank], waits[rank]) for rank in range(2)]
+    program = Program([0, 0], calls, messages, latency_us=(8, 8))
+    assert causes_of(program) == {"compute": 50, "imbalance": 10, "python": 20, "communication": 12}
+    schedule = Job(program).schedule()
+    assert in_us(what_if.half_latency(schedule).step_s()) == [88]
+    assert in_us(what_if.free_host(schedule).step_s()) == [72]

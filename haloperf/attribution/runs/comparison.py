@@ -228,7 +228,7 @@ def _per_message(old: explanation.Analysis, new: explanation.Analysis) -> Estima
     def with_empty_messages(side: explanation.Analysis) -> Estimate:
         if "handshake" in side.runs:
             return _cause(explanation.Analysis({"handshake": side.runs["handshake"]}), "communication")
-        emptied = side.survey.model.changed(what_if.as_mode("handshake"))
+        emptied = side.series.model.changed(what_if.as_mode("handshake"))
         return emptied.estimate(emptied.step_s() - emptied.step_s(what_if.free_communication))
 
     allowance_s = launch_noise.EMPTY_MESSAGES_SHARE * old.modes.get("handshake", old.step).s

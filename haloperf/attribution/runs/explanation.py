@@ -61,14 +61,14 @@ class Analysis:
         return {mode: run_trace.source_of(stored, mode) for mode, stored in self.runs.items()}
 
     @functools.cached_property
-    def survey(self) -> step_series.StepSeries:
+    def series(self) -> step_series.StepSeries:
         """Simulate every step of the fullest mode."""
         return step_series.take(self.sources[self.mode])
 
     @property
     def known(self) -> trace.Known:
         """Tell what the measurement of the fullest mode could see."""
-        return self.survey.model.layout.known
+        return self.series.model.layout.known
 
     @property
     def step_s(self) -> dict[run.Mode, samples.Times]:
@@ -94,7 +94,7 @@ class Analysis:
     def causes(self) -> causes.Causes:
         """Estimate the causes. Communication is None if the mode cannot show it."""
         by_cause: causes.Causes = {
-            cause: self.survey.estimate(part_s) for cause, part_s in self.survey.by_cause.items()
+            cause: self.series.estimate(part_s) for cause, part_s in self.series.by_cause.items()
         }
         if not self.knows_communication:
             by_cause["communication"] = None
@@ -103,13 +103,13 @@ class Analysis:
     @functools.cached_property
     def efficiency(self) -> efficiency.Efficiency:
         """Work out the POP and TALP efficiencies."""
-        return efficiency.of(self.survey.totals, self.survey.model, self.step.s, has_messages=self.knows_communication)
+        return efficiency.of(self.series.totals, self.series.model, self.step.s, has_messages=self.knows_communication)
 
     @functools.cached_property
     def model_check(self) -> dict[run.Mode, Check]:
         """Hold the model against the measured modes."""
         return model_check.checks(
-            self.survey.model, self.mode, self.modes, steps_vary=self.sources[self.mode].steps_vary
+            self.series.model, self.mode, self.modes, steps_vary=self.sources[self.mode].steps_vary
         )
 
     @functools.cached_property
@@ -118,12 +118,12 @@ class Analysis:
         caveats = list(dict.fromkeys(caveat for stored in self.runs.values() for caveat in stored.description.warnings))
         if self.knows_communication and not self.known.sees_flights:
             caveats.append(warnings.UNSEEN_FLIGHTS)
-        return (*caveats, *warnings.caveats(self.survey, self.mode, self.step_s, self.model_check))
+        return (*caveats, *warnings.caveats(self.series, self.mode, self.step_s, self.model_check))
 
     @functools.cached_property
     def late_rank(self) -> int | None:
         """Name the rank that the others wait for."""
-        return breakdown.late_rank(self.survey)
+        return breakdown.late_rank(self.series)
 
     @property
     def moves_halos(self) -> bool:
@@ -133,11 +133,11 @@ class Analysis:
     @functools.cached_property
     def standings(self) -> tuple[transports.RankedTransport, ...]:
         """Rank the transports."""
-        return transports.ranking(self.runs["real"], self.survey) if self.moves_halos else ()
+        return transports.ranking(self.runs["real"], self.series) if self.moves_halos else ()
 
     def explained(self) -> Explanation:
         """Break the causes down, and rank the remedies."""
-        description, model = self.description, self.survey.model
+        description, model = self.description, self.series.model
         return Explanation(
             source=", ".join(dict.fromkeys(str(stored.folder) for stored in self.runs.values())),
             ranks=len(description.ranks),
@@ -150,7 +150,7 @@ class Analysis:
             modes=self.modes,
             causes=self.causes,
             late_rank=self.late_rank,
-            details=breakdown.of(self.survey, has_messages=self.knows_communication),
+            details=breakdown.of(self.series, has_messages=self.knows_communication),
             efficiency=self.efficiency,
             overlap=description.settings.overlap,
             transport=description.settings.transports[0] if self.moves_halos else None,

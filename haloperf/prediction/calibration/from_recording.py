@@ -31,11 +31,11 @@ def of_run(analysis: explanation.Analysis, cells: int | None, levels: int | None
             "This run is a replay, which has its workload already. calibrate takes a recorded run or logs."
         )
     builder = _Builder(description, levels or _DEFAULT_LEVELS)
-    host_s, device_s = _costs_s(analysis.survey.model, len(description.events))
+    host_s, device_s = _costs_s(analysis.series.model, len(description.events))
     for number, event in enumerate(description.events):
         builder.add(event, float(host_s[number]) * 1e6, float(device_s[number]) * 1e6, priced=analysis.mode == "real")
     source = str(analysis.runs[analysis.mode].folder)
-    uneven = imbalance.fitted(analysis.survey)
+    uneven = imbalance.fitted(analysis.series)
     workload = fitting.finished(builder.workload(uneven), source, cells, levels, waits=False)
     ranks = len(description.ranks)
     distances = []
@@ -44,7 +44,7 @@ def of_run(analysis: explanation.Analysis, cells: int | None, levels: int | None
         if uneven:
             tied = mode in ("handshake", "real")
             change = what_if.free_communication if tied else what_if.as_mode(mode)
-            replayed_s += imbalance.added_s(analysis.survey, uneven, change)
+            replayed_s += imbalance.added_s(analysis.series, uneven, change)
         distances.append(residuals.Distance(f"step, {mode}", 1, step.s, replayed_s, replayed_s / step.s - 1))
     return from_logs.Calibration(
         toml=residuals.as_toml(workload),

@@ -164,7 +164,7 @@ def _span(points: Sequence[studies.PlottedStep]) -> str:
 
 
 def _program_times_s(subject: runs.RunSubject) -> dict[str, float]:
-    return {name: time.s for name, time in breakdown.programs(subject.analysis.survey.model).items()}
+    return {name: time.s for name, time in breakdown.programs(subject.analysis.series.model).items()}
 
 
 def _programs_plot(baseline_s: dict[str, float], candidate_s: dict[str, float], statistic: str, note: str) -> Plot:

@@ -78,7 +78,7 @@ class RunSubject:
         """List the plots. None needs the whole explanation, so they can be drawn while that is worked out."""
         analysis, description = self.analysis, self.analysis.description
         basis = note(description.provenance, analysis.warnings)
-        balance = rank_balance.of_run(analysis.survey, analysis.late_rank)
+        balance = rank_balance.of_run(analysis.series, analysis.late_rank)
         modelled = [fact.cause for fact in description.provenance if fact.cause]
         yield Plot("verdict", self._verdict, basis, len(self.runs) + 2, modelled)
         yield Plot("imbalance", lambda ax: ranks.work_and_wait(ax, balance, "per step"), basis, modelled=modelled)
@@ -88,7 +88,7 @@ class RunSubject:
         yield Plot("timeline", self._timeline, f"{basis}\n{clocks}", modelled=modelled)
         yield Plot("startup", self._startup, basis)
 
-        programs_s = {name: time.s for name, time in breakdown.programs(analysis.survey.model).items() if time.s}
+        programs_s = {name: time.s for name, time in breakdown.programs(analysis.series.model).items() if time.s}
         if programs_s:
             axis = "modelled device time per step" if "compute" in modelled else "device time per step"
             rows = min(len(programs_s), calls.MOST_ROWS)
@@ -119,7 +119,7 @@ class RunSubject:
         bars.stacked(ax, stacks, " ".join(verdict.headline(self.analysis.causes, self.analysis.step.s)))
 
     def _heat_map(self, ax: Axes) -> None:
-        series = self.analysis.survey
+        series = self.analysis.series
         if self.analysis.late_rank is not None:
             title = f"Rank {self.analysis.late_rank} is the slowest"
         elif series.alone_s.shape[1] == 1:
@@ -141,7 +141,7 @@ class RunSubject:
         warmup_s = [
             step_s for chunk in self.stored.chunks(self.analysis.mode, warmup=True) for step_s in chunk.step_s()
         ]
-        timeline.startup(ax, np.array(warmup_s), self.analysis.survey.step_s, self.analysis.survey.kept.tolist())
+        timeline.startup(ax, np.array(warmup_s), self.analysis.series.step_s, self.analysis.series.kept.tolist())
 
     def _map(self, balance: rank_balance.Balance, basis: str) -> Plot | str:
         description = self.analysis.description

@@ -1,7 +1,6 @@
 """What a report is about: one input, or several against each other."""
 
 import dataclasses
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Final, Literal, Protocol, TypeAlias, get_args
 
@@ -65,12 +64,6 @@ def note(provenance: Provenance, warnings: Iterable[run.Caveat] = ()) -> str:
     measured = spelled(provenance, "measured")
     modelled = spelled(provenance, "modelled", with_sources=False)
     return f"{_alert(warnings)}Measured: {measured}. Modelled: {modelled}."
-
-
-def basis(measured: str, modelled: str, warnings: Iterable[run.Caveat] = ()) -> str:
-    """Write the note below a plot from the two sentences of a result."""
-    brief = re.sub(r"(?<!injected faults) \([^()]*\)", "", modelled)  # The page has the sources and the rates.
-    return f"{_alert(warnings)}Measured: {measured}. Modelled: {brief}."
 
 
 def _alert(warnings: Iterable[run.Caveat]) -> str:
