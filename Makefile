@@ -111,7 +111,7 @@ mutation: setup
 	$(INSTALL) --editable '.[mutation]'
 	rm -rf mutants
 	NUMBA_DISABLE_JIT=1 $(BIN)/mutmut run --max-children $(WORKERS)
-	$(BIN)/mutmut results --all true | $(BIN)/python -m analysis.mutation_score
+	$(BIN)/mutmut results --all true | $(BIN)/python -m analysis.mutation.score
 
 benchmarks: $(GHEX_VENV)/.built $(if $(filter fidelity,$(or $(NAMES),fidelity)),$(ICON4PY_VENV)/.built)
 	ICON4PY_PYTHON=$(ICON4PY_BIN)/python $(KEEP_STENCILS) $(GHEX_BIN)/python -m analysis.benchmarks $(NAMES)
