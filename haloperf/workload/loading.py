@@ -12,7 +12,7 @@ from haloperf.errors import InputError
 from haloperf.workload import format, rules
 from haloperf.workload.grid import mesh
 
-BUILT_IN: Final = ("icon-2025", "icon-2026")
+BUILT_IN: Final = ("icon-2025", "icon-2026", "icon-2026-global")
 
 _NAMED_TABLES = {
     "programs": format.Program,

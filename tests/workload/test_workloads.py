@@ -19,11 +19,28 @@ def events_of(step):
         ("icon-2025", "device", (115, 23, 6, 0)),
         ("icon-2025", "off", (115, 23, 0, 0)),
         ("icon-2026", None, (95, 24, 6, 0)),
+        ("icon-2026-global", None, (74, 26, 6, 0)),
     ],
 )
 def test_programs_exchanges_reductions_and_read_backs_per_step(name, cfl, expected):
     kinds = collections.Counter(event.kind for event in events_of(building.step(name=name, cfl=cfl)))
     assert (kinds["program"], kinds["wait"], kinds["reduce"], kinds["readback"]) == expected
+
+
+def test_the_global_step_lacks_the_lateral_boundary_and_ends_with_two_more_exchanges():
+    limited, whole = building.step(name="icon-2026"), building.step(name="icon-2026-global", levels=80)
+    inner = {name: program for name, program in limited.workload.programs.items() if program.range != "boundary"}
+    assert whole.workload.programs == inner
+    assert list(whole.operations[:-2]) == [
+        op for op in limited.operations if op.action != "program" or op.name in inner
+    ]
+    assert [(op.action, op.name) for op in whole.operations[-2:]] == [("exchange", "X9"), ("exchange", "X10")]
+    assert [8 * whole.values_per_point(whole.exchanges()[name]) for name in ("X9", "X10")] == [1280, 648]
+
+
+def test_a_substep_of_2026_ends_with_the_boundary_and_then_the_halo():
+    names = [op.name for op in building.step(name="icon-2026").operations if op.section == "nh_solve"]
+    assert names[-3:] == ["X4", "compute_exner_from_rhotheta", "update_theta_and_exner_in_halo"]
 
 
 def test_timers_open_as_often_as_icons():

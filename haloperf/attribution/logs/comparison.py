@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from haloperf.attribution import causes
 from haloperf.attribution.causes import Cause
-from haloperf.attribution.logs import explanation, means, programs, timer_matching
+from haloperf.attribution.logs import explanation, means, program_names, programs, timer_matching
 from haloperf.attribution.logs.explanation import BoundedCauses
 from haloperf.results import bounds, provenance, run, timer_report
 from haloperf.results.bounds import Bounds
@@ -166,8 +166,8 @@ def _with_programs(
     pairs: Sequence[timer_matching.TimerPair], by_program: Sequence[timer_matching.TimerPair]
 ) -> list[timer_matching.TimerPair]:
     """Put the pairs of single programs last, in place of any timers of the same names."""
-    names = {pair.name for pair in by_program}
-    return [*(pair for pair in pairs if pair.name not in names), *by_program]
+    names = {program_names.current(pair.name) for pair in by_program}
+    return [*(pair for pair in pairs if program_names.current(pair.name) not in names), *by_program]
 
 
 def _assumptions(baseline: Build, candidate: Build) -> Iterator[str]:

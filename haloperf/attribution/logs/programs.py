@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from haloperf import units
+from haloperf.attribution.logs import program_names
 from haloperf.errors import InputError
 from haloperf.results import bounds, run, timer_report
 from haloperf.results.bounds import Bounds
@@ -34,7 +35,10 @@ class ProgramCost(run.Record, frozen=True):
 
 @dataclasses.dataclass(frozen=True)
 class Programs:
-    """The programs that run in every step. `assumed` says what their calls per step rest on."""
+    """The programs that run in every step, by their names in the metrics.
+
+    `assumed` says what their calls per step rest on.
+    """
 
     costs: dict[str, ProgramCost]
     assumed: str
@@ -104,7 +108,8 @@ def _calls_per_step(
 ) -> tuple[Mapping[str, float], str]:
     """Return each program's calls in one step, and what had to be assumed for them."""
     if known_calls:
-        return known_calls.per_step, f"each program's calls per step, from the workload {known_calls.workload}"
+        per_step = program_names.respelled(known_calls.per_step, like=variants)
+        return per_step, f"each program's calls per step, from the workload {known_calls.workload}"
     calls = {name: sum(row.calls or 0 for row in rows) for name, rows in variants.items()}
     if not (calls and all(calls.values())):
         return dict.fromkeys(variants, 1), "a step as one call of each program, as the table has no counts"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Final, NamedTuple, TypeAlias
 
-from haloperf.attribution.logs import means, programs
+from haloperf.attribution.logs import means, program_names, programs
 from haloperf.attribution.runs import comparison
 from haloperf.errors import InputError
 from haloperf.results import timer_report
@@ -113,10 +113,11 @@ def _has(report: timer_report.Report, statistic: Statistic) -> bool:
 
 
 def _whole_name(name: str, whole_names: Iterable[str]) -> str | None:
-    """Find a name among others, also if ICON has cut it and only one of them starts with it."""
-    matches = [whole for whole in whole_names if whole.startswith(name)]
-    if name in matches:
-        return name
+    """Find a name among others, also if it was renamed, or if ICON has cut it and only one of them starts with it."""
+    matches = [whole for whole in whole_names if whole.startswith(name) or program_names.other(whole).startswith(name)]
+    for spelling in (name, program_names.other(name)):
+        if spelling in matches:
+            return spelling
     return matches[0] if len(matches) == 1 and len(name) in _CUT_WIDTHS else None
 
 
@@ -128,6 +129,7 @@ def _keyed(table: means.Table) -> dict[_Key, means.Timer]:
     stage = 0
     for timer in table.timers:
         name = programs.name_of(timer.name) if format == "GT4Py" else usual_name(timer.name)
+        name = program_names.current(name)
         if timer.row.kind == "stage":
             stage += 1
             name = ""

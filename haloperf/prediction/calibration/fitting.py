@@ -7,7 +7,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from haloperf.attribution.logs import means, programs, timer_matching
+from haloperf.attribution.logs import means, program_names, programs, timer_matching
 from haloperf.errors import InputError
 from haloperf.prediction.calibration import templates
 from haloperf.workload import format, unrolling
@@ -22,10 +22,11 @@ _LONGEST_NAME = 200
 def from_metrics(template: format.Workload | None, costs: programs.Programs) -> format.Workload:
     """Give each program the costs that were measured for it. Without a template, the step is the programs in a row."""
     workload = template or _in_a_row(costs)
-    by_valid_name = {valid_name(name): cost for name, cost in reversed(costs.costs.items())}
+    by_name = program_names.respelled(costs.costs, like=workload.programs)
+    by_valid_name = {valid_name(name): cost for name, cost in reversed(by_name.items())}
     fitted = {}
     for name, program in workload.programs.items():
-        measured = costs.costs.get(name) or by_valid_name.get(name)
+        measured = by_name.get(name) or by_valid_name.get(name)
         fitted[name] = _with_cost(program, _cost_from(measured))
     return replace(workload, programs=fitted)
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from haloperf.attribution.logs import means, programs
+from haloperf.attribution.logs import means, program_names, programs
 from haloperf.errors import InputError
 from haloperf.prediction.calibration import fitting, residuals, templates
 from haloperf.results import provenance, run, timer_report
@@ -91,8 +91,10 @@ def _fit_to_metrics(metrics: Sequence[timer_report.Report], logs: Sequence[means
         notes.append("No workload has these programs, so they run in a row. Add the exchanges by hand.")
     if not costs.host_per_step:
         notes.append("The metrics have no total, so the host's costs are 0.")
-    kernels_s = {fitting.valid_name(name): time_s for name, time_s in costs.kernels_s.items()}
-    return _Fit(fitting.from_metrics(template, costs), costs.assumed, notes, costs.warnings, kernels_s)
+    fitted = fitting.from_metrics(template, costs)
+    measured_s = program_names.respelled(costs.kernels_s, like=fitted.programs)
+    kernels_s = {fitting.valid_name(name): time_s for name, time_s in measured_s.items()}
+    return _Fit(fitted, costs.assumed, notes, costs.warnings, kernels_s)
 
 
 def _fit_to_timers(log: means.Table, workload: str | None) -> _Fit:

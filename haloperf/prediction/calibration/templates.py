@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import msgspec
 
-from haloperf.attribution.logs import means
+from haloperf.attribution.logs import means, program_names
 from haloperf.workload import format, loading, unrolling
 
 _SUBSTEP = "nh_solve"
@@ -17,14 +17,15 @@ def choose(programs: Collection[str], named: str | None, logs: Collection[means.
 
     Its substeps are set to those that the logs show. Return None if no built-in workload has half of the programs.
     """
-    names = set(programs)
+    names = _current_names(programs)
 
     def likeness(workload: format.Workload) -> float:
-        return len(names & workload.programs.keys()) / len(names | workload.programs.keys())
+        own_names = _current_names(workload.programs)
+        return len(names & own_names) / len(names | own_names)
 
     candidates = [named] if named else loading.BUILT_IN
     best = max((loading.parse(loading.read_text(name), name) for name in candidates), key=likeness)
-    if not named and 2 * len(names & best.programs.keys()) < len(names):
+    if not named and 2 * len(names & _current_names(best.programs)) < len(names):
         return None
     for log in logs:
         if substeps := _substeps(log):
@@ -35,6 +36,10 @@ def choose(programs: Collection[str], named: str | None, logs: Collection[means.
 def calls_per_step(workload: format.Workload) -> collections.Counter[str]:
     """Count each program's calls in one step."""
     return collections.Counter(op.name for op in unrolling.unroll(workload, "off") if op.action == "program")
+
+
+def _current_names(programs: Collection[str]) -> set[str]:
+    return set(map(program_names.current, programs))
 
 
 def _substeps(log: means.Table) -> int | None:
