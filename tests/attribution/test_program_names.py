@@ -83,6 +83,16 @@ def test_calibrate_keeps_the_workloads_names_and_gives_each_its_cost(tmp_path, w
     assert sum(one["measured_s"] for one in found["distances"]) == pytest.approx(launches * 1e-4)
 
 
+def test_programs_of_the_set_up_and_unused_ones_do_not_choose_the_workload(tmp_path):
+    path = metrics(tmp_path, "icon-2026-global", "new")
+    unused = {f"{name}[run_gtfn_gpu]": {} for name in programs_of("icon-2026")}
+    set_up = {f"geometry_{number}[run_gtfn_gpu]": {"compute": [1.0], "total": [2.0]} for number in range(40)}
+    path.write_text(json.dumps(unused | set_up | json.loads(path.read_text())))
+    found = haloperf.explain(path)
+    assert found["causes"]["compute"]["s"] == pytest.approx(74e-4)
+    assert found["warnings"] == []
+
+
 def test_a_users_workload_with_the_old_names_takes_todays_metrics(tmp_path):
     text = loading.read_text("icon-2026")
     for old, new in RENAMED.items():

@@ -65,6 +65,11 @@ def name_of(key: str) -> str:
     return re.split(r"[<\[]", key, maxsplit=1)[0]
 
 
+def repeated(metrics: Iterable[timer_report.Report]) -> set[str]:
+    """Return the programs that were called more than once. The others belong to the set-up, or were only compiled."""
+    return {name for report in metrics for name in _variants(report)}
+
+
 def costs(metrics: Sequence[timer_report.Report], known_calls: KnownCalls | None, steps: float | None) -> Programs:
     """Work out the programs' costs from the metrics of one build. Several reports are separate runs of that build."""
     by_report = [_variants(report) for report in metrics]

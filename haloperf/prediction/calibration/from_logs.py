@@ -41,8 +41,7 @@ def program_costs(
 
     The first of `logs` is of the metrics' own build.
     """
-    names = {programs.name_of(row.name) for report in metrics for row in report.timers}
-    template = templates.choose(names, workload, logs)
+    template = templates.choose(programs.repeated(metrics), workload, logs)
     known_calls = programs.KnownCalls(template.name, templates.calls_per_step(template)) if template else None
     steps = logs[0].steps if logs else None
     return programs.costs(metrics, known_calls, steps), template
