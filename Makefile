@@ -23,9 +23,10 @@ GHEX_BIN := $(GHEX_VENV)/bin
 PYTHON312 ?= python3.12
 ICON4PY_VENV ?= $(CACHE)/haloperf-icon4py/$(firstword $(shell cksum mpi_tests/icon4py/requirements.txt))
 ICON4PY_BIN := $(ICON4PY_VENV)/bin
+DRIVER_VENV ?= $(CACHE)/haloperf-icon4py/driver
 KEEP_STENCILS := GT4PY_BUILD_CACHE_LIFETIME=persistent GT4PY_BUILD_CACHE_DIR=$(ICON4PY_VENV)
 
-.PHONY: setup demo pictures test lint test-icon4py test-wheel test-ghex test-slurm test-cuda test-gpu mutation benchmarks
+.PHONY: setup demo pictures test lint test-record test-icon4py test-wheel test-ghex test-slurm test-cuda test-gpu mutation benchmarks
 
 setup: $(VENV)/.installed
 
@@ -72,6 +73,9 @@ $(ICON4PY_VENV)/.built: pyproject.toml
 test-icon4py: $(ICON4PY_VENV)/.built
 	PATH=$(ICON4PY_BIN):$$PATH $(KEEP_STENCILS) HALOPERF_TEST_TIMEOUT=900 $(ICON4PY_BIN)/python -m pytest mpi_tests/icon4py -m icon4py --timeout 1000
 
+test-record: setup
+	$(BIN)/python -m pytest mpi_tests/recorder -m system_mpi
+
 test-wheel: setup
 	$(BIN)/python -m pytest tests -m wheel
 
@@ -113,5 +117,15 @@ mutation: setup
 	NUMBA_DISABLE_JIT=1 $(BIN)/mutmut run --max-children $(WORKERS)
 	$(BIN)/mutmut results --all true | $(BIN)/python -m analysis.mutation.score
 
-benchmarks: $(GHEX_VENV)/.built $(if $(filter fidelity,$(or $(NAMES),fidelity)),$(ICON4PY_VENV)/.built)
-	ICON4PY_PYTHON=$(ICON4PY_BIN)/python $(KEEP_STENCILS) $(GHEX_BIN)/python -m analysis.benchmarks $(NAMES)
+# icon4py's driver needs an older xarray than the tests use.
+$(DRIVER_VENV)/.built:
+	$(PYTHON312) -m venv $(DRIVER_VENV)
+	$(DRIVER_VENV)/bin/python -m pip install --quiet '.[mpich]' icon4py-driver==0.4.1
+	$(DRIVER_VENV)/bin/python -m pip uninstall --quiet --yes haloperf
+	PATH=$(DRIVER_VENV)/bin:$$PATH $(DRIVER_VENV)/bin/python -m pip install --quiet --no-cache-dir ghex==0.9.0
+	touch $@
+
+if_benchmarked = $(if $(filter $(1),$(or $(NAMES),$(1))),$(2)/.built)
+benchmarks: $(GHEX_VENV)/.built $(call if_benchmarked,fidelity,$(ICON4PY_VENV)) $(call if_benchmarked,real_programs,$(DRIVER_VENV))
+	ICON4PY_PYTHON=$(ICON4PY_BIN)/python ICON4PY_DRIVER_PYTHON=$(DRIVER_VENV)/bin/python \
+	$(KEEP_STENCILS) $(GHEX_BIN)/python -m analysis.benchmarks $(NAMES)

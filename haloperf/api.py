@@ -40,7 +40,7 @@ def explain(
     from haloperf.readers import inputs
 
     options = dispatch.LogOptions(_listed(communication), step, programs=list(map(Path, _listed(programs))))
-    return documents.as_builtins(dispatch.explain(inputs.open_all(as_paths(paths)), options))
+    return documents.as_builtins(dispatch.explain(inputs.open_all(as_paths(paths), step), options))
 
 
 def compare(baseline: StrPath, candidate: StrPath, *, programs: Sequence[StrPath] = ()) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from haloperf.attribution.logs import explanation as log_explanation
 from haloperf.attribution.logs import means, programs, series, timer_roles
 from haloperf.attribution.runs import comparison, explanation
 from haloperf.attribution.sweeps import explanation as sweep_explanation
+from haloperf.calls import recorded
 from haloperf.errors import InputError
-from haloperf.prediction.calibration import from_logs, from_recording
+from haloperf.prediction.calibration import from_calls, from_logs, from_recording
 from haloperf.readers import inputs
 from haloperf.results import compatibility, sweep, timer_report
 
@@ -29,10 +30,11 @@ class LogOptions:
     baseline_programs: Sequence[Path] = ()
     workload: str | None = None
 
-    def refuse_for_runs(self) -> None:
-        """Raise if any option is set. For runs it would do nothing, which would mislead."""
+    def refuse_for_runs(self, opened: Iterable[inputs.Input]) -> None:
+        """Raise if any option is set that would do nothing, which would mislead. Recorded calls take `step`."""
+        takes_step = any(isinstance(item, recorded.RecordedCalls) for item in opened)
         for name, value in vars(self).items():
-            if value:
+            if value and not (name == "step" and takes_step):
                 raise InputError(f"--{name.replace('_', '-')} is for other profilers' reports, not for runs.")
 
 
@@ -51,7 +53,7 @@ def explain(opened: Sequence[inputs.Input], options: LogOptions) -> Explained:
     """Explain one run per mode, a sweep, a log, or logs at several rank counts."""
     if inputs.has_log(opened):
         return _explain_logs(opened, options)
-    options.refuse_for_runs()
+    options.refuse_for_runs(opened)
     if len(opened) == 1 and isinstance(opened[0], sweep.StoredSweep):
         return sweep_explanation.conclude(opened[0])
     return explanation.explain(runs_by_mode(opened))
@@ -63,10 +65,10 @@ def compare(baseline: Path, candidate: Path, options: LogOptions) -> comparison.
     The two are opened apart, so that the files of two ranks do not become one log. Of a folder that holds several
     logs, the last counts.
     """
-    old = inputs.open_all([baseline])[-1]
-    new = inputs.open_all([candidate])[-1]
+    old = inputs.open_all([baseline], options.step)[-1]
+    new = inputs.open_all([candidate], options.step)[-1]
     if not inputs.has_log([old, new]):
-        options.refuse_for_runs()
+        options.refuse_for_runs([old, new])
         return comparison.compare(inputs.as_run(old), inputs.as_run(new))
     old_table = means.table_of(main_report(old, options.table))
     new_table = means.table_of(main_report(new, options.table))
@@ -90,8 +92,12 @@ def calibrate(
     """Make a workload from logs, or from a recorded run."""
     if inputs.has_log(opened):
         return from_logs.of_reports(main_reports(opened, options.table), options.workload, cells, levels)
-    options.refuse_for_runs()
-    return from_recording.of_run(explanation.Analysis(runs_by_mode(opened)), cells, levels)
+    options.refuse_for_runs(opened)
+    analysis = explanation.Analysis(runs_by_mode(opened))
+    fullest = analysis.runs[analysis.mode]
+    if isinstance(fullest, recorded.RecordedCalls):
+        return from_calls.of_calls(analysis, fullest, cells, levels)
+    return from_recording.of_run(analysis, cells, levels)
 
 
 def runs_by_mode(opened: Iterable[inputs.Input]) -> compatibility.ByMode:

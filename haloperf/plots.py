@@ -21,6 +21,7 @@ __all__ = [
     "timers",
     "traffic",
     "verdict",
+    "waiting",
     "waterfall",
 ]
 
@@ -38,6 +39,11 @@ def waterfall(ax: Axes, *paths: StrPath) -> None:
 def imbalance(ax: Axes, *paths: StrPath) -> None:
     """Draw each rank's work and wait."""
     _draw("imbalance", ax, paths)
+
+
+def waiting(ax: Axes, *paths: StrPath) -> None:
+    """Draw who waits for whom in a recording of MPI calls, and in which call."""
+    _draw("waiting", ax, paths)
 
 
 def heat_map(ax: Axes, *paths: StrPath) -> None:

@@ -7,6 +7,7 @@ _QUANTITY = re.compile(r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6, "ms": 1e-3, "s": 1.0}
 # Gb/s is left out, as people mean bits or bytes by it.
 _BYTES_PER_S = {"MB/s": 1e6, "GB/s": 1e9, "TB/s": 1e12, "MiB/s": 2.0**20, "GiB/s": 2.0**30, "Gbit/s": 1e9 / 8}
+_BYTES = {"MB": 1e6, "GB": 1e9, "MiB": 2.0**20, "GiB": 2.0**30}
 _ROUNDS_TO_ONE = 0.9995  # From here on, three digits of the next smaller unit would round to 1000.
 
 
@@ -31,6 +32,11 @@ def parse_delay(text: str) -> float:
 def parse_rate(text: str) -> float:
     """Read a bandwidth, in bytes per second."""
     return parse_quantity(text, _BYTES_PER_S, 1e6, 1e15, f"1 MB/s or more with a unit ({', '.join(_BYTES_PER_S)})")
+
+
+def parse_size(text: str) -> int:
+    """Read the size of a file, in bytes."""
+    return round(parse_quantity(text, _BYTES, 1e6, 64e9, f"1 MB to 64 GB with a unit ({', '.join(_BYTES)})"))
 
 
 def format_duration(seconds: float) -> str:

@@ -84,14 +84,12 @@ def workload(recorded, tmp_path_factory):
     return tomllib.loads(launching.json_of("calibrate", recorded, "--out", out)["toml"])
 
 
-@pytest.mark.xfail(strict=True, reason="the fit picks any jitter that the slow rank's lead hides")
 def test_a_steady_program_gets_no_jitter(workload):
     assert workload["imbalance"].get("jitter", 0) == 0
 
 
 def test_its_workload_replays_it(workload, tmp_path):
-    steady = workload | {"imbalance": workload["imbalance"] | {"jitter": 0.0}}
-    (tmp_path / "mine.toml").write_text(tomli_w.dumps(steady))
+    (tmp_path / "mine.toml").write_text(tomli_w.dumps(workload))
     options = "--workload", tmp_path / "mine.toml", "--grid", "R2B2", "--steps", 3, "--warmup", 1, "--mode", "real"
     launching.stored_run(tmp_path / "replay", *options, ranks=2, patch=fake_time.REPLAY)
     replayed = haloperf.explain(tmp_path / "replay")

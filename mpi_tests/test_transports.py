@@ -91,7 +91,7 @@ def test_what_cannot_run_is_refused_with_its_fix(tmp_path, options, phrase):
 def test_a_preloaded_profiler_sees_every_exchange(tmp_path, transport, calls):
     shim = tmp_path / "counter.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, Path(__file__).with_name("pmpi_counter.c")], check=True)
-    device = CPU if transport == "ghex" else EMULATED
+    device = CPU if transport in ("p2p", "ghex") else EMULATED  # Only a CPU unpacks each message as it arrives.
     options = *device, "--mode", "real", "--transport", transport
     done = haloperf(*options, ranks=3, cwd=tmp_path, env={"LD_PRELOAD": str(shim)})
     assert done.returncode == 0, done.stderr

@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cells", type=values.within(int, 1, 10**9), metavar="N", help=meaning)
     add("--levels", type=values.within(int, 1, format.MAX_LEVELS), metavar="N", help="the model's (default: 80)")
     logs.add_choices(parser)
+    logs.add_step(parser)
     output.add_format(parser)
 
 
@@ -40,7 +41,7 @@ def execute(options: argparse.Namespace) -> None:
 
     if options.out.exists():
         raise InputError(f"{options.out} exists. Choose another --out.")
-    opened = inputs.open_all(options.paths)
+    opened = inputs.open_all(options.paths, options.step)
     calibration = dispatch.calibrate(opened, logs.chosen(options), options.cells, options.levels)
     documents.write_whole(options.out, calibration.toml)
     output.warn(calibration.warnings)

@@ -33,7 +33,7 @@ def execute(options: argparse.Namespace) -> None:
     from haloperf import dispatch
     from haloperf.readers import inputs
 
-    opened = inputs.open_all(options.paths)
+    opened = inputs.open_all(options.paths, options.step)
     explained = dispatch.explain(opened, logs.chosen(options))
     if not isinstance(explained, sweep_explanation.Conclusion):  # A sweep's warnings are in its text.
         output.warn(explained.warnings)

@@ -21,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser, *, two_sides: bool = False) -
         add(flag, type=values.path, action="append", default=[], metavar="FILE", help=meaning)
     meaning = "timers that are communication, such as '*halo*', instead of the usual ones; repeatable"
     add("--communication", action="append", default=[], metavar="PATTERN", help=meaning)
-    add("--step", metavar="TIMER", help="the timer or PETSc stage to split (default: the step, or the whole program)")
+    meaning = "the timer or PETSc stage to split; for recorded calls, what begins a step (default: found by itself)"
+    add("--step", metavar="NAME", help=meaning)
     add_choices(parser)
 
 
@@ -31,6 +32,12 @@ def add_choices(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--table", type=values.within(int, 1, 10**6), metavar="N", help=meaning)
     meaning = "the workload that says how often a step calls each program (default: the built-in that fits)"
     parser.add_argument("--workload", type=values.name_or_path, metavar="NAME|FILE", help=meaning)
+
+
+def add_step(parser: argparse.ArgumentParser) -> None:
+    """Declare `--step` for a command that takes it only for recorded calls."""
+    meaning = "for recorded MPI calls: the function, FILE:LINE or region with which each step begins"
+    parser.add_argument("--step", metavar="NAME", help=meaning)
 
 
 def chosen(options: argparse.Namespace) -> "dispatch.LogOptions":

@@ -1,30 +1,23 @@
 """The command line: chooses the command, and turns errors into messages and exit codes."""
 
 import argparse
+import importlib
 import logging
 import os
 import sys
 import time
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from haloperf import version
-from haloperf.cli import calibrate, compare, doctor, explain, predict, report, run, sweep, table, workload
 from haloperf.errors import HaloperfError, SharedError
 from haloperf.system import launcher
 
-_COMMANDS = {
-    "run": run,
-    "table": table,
-    "explain": explain,
-    "compare": compare,
-    "predict": predict,
-    "calibrate": calibrate,
-    "sweep": sweep,
-    "report": report,
-    "doctor": doctor,
-    "workload": workload,
-}
+# Each is a module of this package.
+_COMMANDS = (
+    "run", "record", "table", "explain", "compare", "predict", "calibrate", "sweep", "report", "doctor", "workload",
+)  # fmt: skip
 # A launcher may kill all tasks when one exits, so the others give the first time to speak.
 _SILENT_WAIT_S = 1.0
 _INTERRUPTED = 130  # The exit code that shells give for SIGINT.
@@ -49,8 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
     _log_to_stderr()
     try:
-        options = _parser().parse_args(_with_command(sys.argv[1:] if argv is None else argv))
-        exit_code = int(_COMMANDS[options.command].execute(options) or 0)
+        arguments = _with_command(sys.argv[1:] if argv is None else argv)
+        options = _parser(arguments[0]).parse_args(arguments)
+        exit_code = int(_module_of(options.command).execute(options) or 0)
         sys.stdout.flush()
     except HaloperfError as error:
         if _another_task_reports(error):
@@ -91,17 +85,23 @@ def _another_task_reports(error: HaloperfError) -> bool:
     return isinstance(error, SharedError) and bool(launcher.task_number())
 
 
-def _parser() -> argparse.ArgumentParser:
+def _module_of(command: str) -> ModuleType:
+    return importlib.import_module(f"haloperf.cli.{command}")
+
+
+def _parser(chosen: str = "") -> argparse.ArgumentParser:
+    """Know only the chosen command, if it is one. `record` stays alive beside every rank, and must load little."""
     parser = _Parser(
         prog="haloperf",
-        description="Replay ICON's dycore step on MPI ranks and say where the time goes. "
+        description="Replay ICON's dycore step or record your own MPI program, and say where the time goes. "
         "With no command, haloperf means 'run'.",
         epilog="example: mpiexec -n 4 python -m haloperf --grid R2B6",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"haloperf {version.VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, command in _COMMANDS.items():
+    for name in [chosen] if chosen in _COMMANDS else _COMMANDS:
+        command = _module_of(name)
         command.add_arguments(
             commands.add_parser(
                 name,

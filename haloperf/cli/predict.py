@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from haloperf import units
-from haloperf.cli import output, values
+from haloperf.cli import logs, output, values
 from haloperf.errors import InputError
 from haloperf.prediction import predictor, scenario
 from haloperf.report.text import forecast
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for reach in _REACHES:
         meaning = "the cost of such messages: a latency and a bandwidth, or a run that measured it"
         parser.add_argument(f"--{reach}", dest=reach, type=values.name_or_path, metavar="2us,25GB/s|RUN", help=meaning)
+    logs.add_step(parser)
     output.add_format(parser)
 
 
@@ -40,7 +41,7 @@ def execute(options: argparse.Namespace) -> None:
         if value := getattr(options, reach):
             links[reach] = _measured_link(reach, value) if Path(value).exists() else _stated_link(reach, value)
     question = scenario.Question(options.inject, options.ranks, options.ranks_per_node, links)
-    answer = predictor.predict(inputs.open_run(options.path), question)
+    answer = predictor.predict(inputs.open_run(options.path, options.step), question)
     output.warn(answer.warnings)
     output.show(options, answer, lambda: forecast.lines(answer))
 

@@ -28,7 +28,7 @@ def execute(options: argparse.Namespace) -> None:
     from haloperf.report.html import contents, folder
 
     folder.require_own(options.out)
-    subjects, reasons = contents.subjects(inputs.open_all(options.paths), logs.chosen(options))
+    subjects, reasons = contents.subjects(inputs.open_all(options.paths, options.step), logs.chosen(options))
     for reason in folder.write(subjects, reasons, options.out, options.format):
         _log.info("%s", units.printable(reason))
     print(options.out / folder.PAGE)

@@ -22,6 +22,16 @@ _TRANSPORTS = typing.get_args(run.TransportName)
 _log = logging.getLogger(__name__)
 
 
+class _Given(argparse.Action):
+    """Also stores a value as `given_NAME`. Only a value that the user gave overrides the workload's."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: object, flag: str | None = None
+    ) -> None:
+        setattr(options, self.dest, value)
+        setattr(options, f"given_{self.dest}", value)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
     _add_step_options(parser)
@@ -45,15 +55,15 @@ def _add_step_options(parser: argparse.ArgumentParser) -> None:
     add("--kernels", choices=("stencil", "timed"), default="",
         help="move real bytes, or take the profile's time (default: stencil; timed when emulated)")  # fmt: skip
     add("--workload", type=values.name_or_path, default="icon-2025", metavar="NAME|FILE",
-        help="icon-2025 (default), icon-2026 or a TOML file")  # fmt: skip
+        help="icon-2025 (default), icon-2026, icon-2026-global or a TOML file")  # fmt: skip
     add("--profile", type=values.text, metavar="NAME",
         help="the workload's costs: gtfn (default), dace or openacc in those built in")  # fmt: skip
     add("--cfl", choices=typing.get_args(format.Cfl), default="",
         help="how the CFL maximum is taken (default: the workload's)")  # fmt: skip
-    add("--grid", type=values.name_or_path, default="R2B5", metavar="RnBk|FILE",
-        help="a global grid by name (default: R2B5), or an ICON grid file")  # fmt: skip
-    add("--levels", type=values.within(int, 1, format.MAX_LEVELS), default=80, metavar="N",
-        help="vertical levels (default: 80)")  # fmt: skip
+    add("--grid", type=values.name_or_path, default=format.DEFAULT_GRID, action=_Given, metavar="RnBk|FILE",
+        help="a global grid by name, or an ICON grid file (default: the workload's, or R2B5)")  # fmt: skip
+    add("--levels", type=values.within(int, 1, format.MAX_LEVELS), default=format.DEFAULT_LEVELS, action=_Given,
+        metavar="N", help="vertical levels (default: the workload's, or 80)")  # fmt: skip
     choice("--partition", ("geometric", "metis"), "ICON's bisection, or METIS as in icon4py")
 
 
@@ -90,6 +100,8 @@ def settings_of(options: argparse.Namespace) -> run.Settings:
     by_name: dict[str, typing.Any] = vars(options) | {
         "budget_s": options.budget,
         "profile": options.profile or "",
+        "grid": getattr(options, "given_grid", ""),
+        "levels": getattr(options, "given_levels", 0),
         "inject": tuple(sorted(options.inject)),
     }
     return run.Settings(**{name: by_name[name] for name in run.Settings.__struct_fields__})

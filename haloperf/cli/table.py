@@ -11,10 +11,12 @@ from haloperf import documents, units
 from haloperf.attribution.logs import explanation as log_explanation
 from haloperf.attribution.logs import means, timer_roles
 from haloperf.attribution.runs import explanation
+from haloperf.cli.logs import add_step
 from haloperf.errors import InputError
 from haloperf.report.export import bencher, tables
 from haloperf.report.text import columns, icon, logs
-from haloperf.results import compatibility, reading, timer_report
+from haloperf.results import compatibility, timer_report
+from haloperf.results.measurement import Measurement
 
 if TYPE_CHECKING:
     from haloperf.readers import inputs
@@ -38,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="show programs by the device's time (default), or by the host's time in their calls",
     )
     parser.add_argument("--warmup", action="store_true", help="show the warm-up steps instead of the samples")
+    add_step(parser)
 
 
 def execute(options: argparse.Namespace) -> None:
@@ -45,7 +48,9 @@ def execute(options: argparse.Namespace) -> None:
     from haloperf import dispatch
     from haloperf.readers import inputs
 
-    opened = inputs.open_all(options.paths)
+    opened = inputs.open_all(options.paths, options.step)
+    if options.step:
+        dispatch.LogOptions(step=options.step).refuse_for_runs(opened)
     host_clock = options.clock == "host"
     has_run = not all(isinstance(item, inputs.Log) for item in opened)
     if (options.warmup or host_clock) and (options.format == "bencher" or not has_run):
@@ -78,7 +83,7 @@ def _warn(reports: Sequence[timer_report.Report]) -> None:
 def _lines(opened: "inputs.Input", reports: Sequence[timer_report.Report]) -> list[str]:
     """Return the tables of one input, and what they rest on."""
     first = reports[0]
-    if isinstance(opened, reading.StoredRun):
+    if isinstance(opened, Measurement):
         parts = [icon.dated(first.source, opened.description), *map(icon.captioned, reports)]
     else:
         parts = [logs.table(report) for report in reports]
@@ -86,14 +91,12 @@ def _lines(opened: "inputs.Input", reports: Sequence[timer_report.Report]) -> li
 
 
 def _benchmarks(opened: "inputs.Input", reports: Sequence[timer_report.Report]) -> Iterator[bencher.Benchmark]:
-    if isinstance(opened, reading.StoredRun):
+    if isinstance(opened, Measurement):
         return _benchmarks_of_run(opened, reports)
     return _benchmarks_of_log(timer_roles.main_table(reports))
 
 
-def _benchmarks_of_run(
-    stored: reading.StoredRun, reports: Sequence[timer_report.Report]
-) -> Iterator[bencher.Benchmark]:
+def _benchmarks_of_run(stored: Measurement, reports: Sequence[timer_report.Report]) -> Iterator[bencher.Benchmark]:
     """Yield a run's causes, and then the timers of each mode. Only a further transport is named."""
     yield from bencher.of_causes(explanation.explain(compatibility.by_mode([stored])))
     first_transport = stored.description.settings.transports[0]

@@ -72,17 +72,18 @@ def command(
 ) -> Command:
     """Return the command that launches a program with a setting.
 
-    The ranks are told to store the setting's variables, but not the `unrecorded` ones. A program named `python` is
-    this very interpreter, because its environment may not be active.
+    The ranks are told to store the setting's variables, but not the `unrecorded` ones. A program named `python` or
+    `haloperf` is this very interpreter's, because its environment may not be active.
     """
     path = find_launcher(launcher) or launcher
     env = dict(setting.env)
     if setting.env:
         env[environment.RECORD] = ",".join(setting.env)
     env.update(unrecorded or {})
-    executable = sys.executable if program[0] == "python" else program[0]
+    own_programs = {"python": (sys.executable,), "haloperf": (sys.executable, "-m", "haloperf")}
+    executable = own_programs.get(program[0], program[:1])
     launcher_words = (path, "-n", str(setting.ranks), *_flags_to_pass_on(env, Path(path)), *setting.launcher_args)
-    return Command((*launcher_words, *setting.wrapper, executable, *program[1:]), env)
+    return Command((*launcher_words, *setting.wrapper, *executable, *program[1:]), env)
 
 
 def execute(job: Command, log: Path, must_end: Callable[[float], bool]) -> Ending:

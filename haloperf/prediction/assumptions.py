@@ -17,7 +17,10 @@ def of(scenario: Scenario, predictions: Sequence[forecast.Prediction], stalled_s
     yield "Each event costs what it did in the run, and the unexplained time stays the same."
     if scenario.question.inject:
         yield "The injected faults come on top of any that the run had."
-    has_allreduces = bool(scenario.analysis.description.allreduce_bytes)
+    layout = scenario.analysis.series.model.layout
+    if layout.known.sees_calls and scenario.planted.host_s:
+        yield "Each stretch of work between two MPI calls or regions counts as a program, unless it is very short."
+    has_allreduces = len(layout.collectives) > 0
     if has_allreduces and scenario.planted.delays_messages:
         yield "An injected latency or bandwidth acts on the halos, and not on the allreduces."
     if all(prediction.partition == "measured" for prediction in predictions):

@@ -36,7 +36,7 @@ class Parts:
 class Partitioner:
     """Partitions a run's grid by the run's method."""
 
-    def __init__(self, description: run.Run) -> None:
+    def __init__(self, description: run.Description) -> None:
         self._description = description
         self.cells = description.grid.points["cell"]
         self.method: partition.Method = "metis" if description.settings.partition == "metis" else "geometric"

@@ -12,13 +12,14 @@ from haloperf.attribution.causes import Cause
 from haloperf.attribution.runs import explanation, launch_noise
 from haloperf.prediction import assumptions, forecast, injection, partitions, resizing
 from haloperf.prediction.scenario import Question, Scenario
-from haloperf.results import compatibility, reading, run_layout
+from haloperf.results import compatibility, run_layout
+from haloperf.results.measurement import Measurement
 from haloperf.simulation import step_model, what_if
 
 MOST_RANKS: Final = 16_384
 
 
-def predict(stored: reading.StoredRun, question: Question) -> forecast.Forecast:
+def predict(stored: Measurement, question: Question) -> forecast.Forecast:
     """Answer a question from the run's fullest mode."""
     scenario = Scenario(explanation.Analysis(compatibility.by_mode([stored])), question)
     scenario.require_answerable()
@@ -100,6 +101,8 @@ class _Predictor:
         causes_s: dict[Cause, float | None] = dict(split_s)
         if not analysis.knows_communication:
             causes_s["communication"] = None
+        if not analysis.known.sees_python:
+            causes_s["python"] = None
         return forecast.Prediction(
             ranks=ranks,
             nodes=len(scenario.ranks_by_host) if origin == "measured" else math.ceil(ranks / scenario.ranks_per_node),
@@ -116,7 +119,7 @@ class _Predictor:
         if ranks != scenario.measured_ranks:
             parts = self._partitioner.parts(ranks, most_cells)
         elif scenario.places_ranks_anew:
-            parts = partitions.Parts(run_layout.Placement.of(self._analysis.description).shares, by_law=False)
+            parts = partitions.Parts(run_layout.Placement.of(self._analysis.listed).shares, by_law=False)
         else:
             return "measured", measured.changed(what_if.no_stalls) if calm else measured
 
@@ -148,7 +151,7 @@ class _Predictor:
 
     @functools.cached_property
     def _resizer(self) -> resizing.Resizer:
-        return resizing.Resizer(self._analysis.series.model, self._analysis.description)
+        return resizing.Resizer(self._analysis.series.model, self._analysis.listed)
 
     @functools.cached_property
     def _law_checks(self) -> tuple[forecast.LawCheck, ...]:

@@ -100,9 +100,14 @@ class Scenario:
                 partition.require_enough_cells(grid.name, grid.points["cell"], ranks)
         self._require_messages()
 
+    @property
+    def _needs_phases(self) -> bool:
+        """Recorded calls have the size of each message, which is all that a bandwidth needs."""
+        return self.resizes or (self.planted.limits_bandwidth and not self.analysis.known.sees_calls)
+
     def _require_timed_phases(self) -> None:
         known = self.analysis.known
-        if (self.resizes or self.planted.limits_bandwidth) and not known.has_phases:
+        if self._needs_phases and not known.has_phases:
             is_recording = self.analysis.description.recording is not None
             first = "Calibrate a workload from it, and replay that" if is_recording else "Replay it"
             raise InputError(
@@ -118,7 +123,7 @@ class Scenario:
     def _require_messages(self) -> None:
         description = self.analysis.description
         had = f"this one has mode {self.analysis.mode} on {units.counted(self.measured_ranks, 'rank')}"
-        if (self.resizes or self.planted.limits_bandwidth) and not self.can_resize:
+        if self._needs_phases and not self.can_resize:
             what = "Other rank counts and links need" if self.resizes else "A bandwidth needs"
             raise InputError(f"{what} a run that sent halos, in mode real or all on 2 or more ranks; {had}.")
         if self.resizes and description.exchanges and not self.links:

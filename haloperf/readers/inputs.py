@@ -6,9 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from haloperf.calls import opening, recorded
 from haloperf.errors import InputError
 from haloperf.readers import detection
-from haloperf.results import reading, sweep, timer_report, writing
+from haloperf.readers.otf2.reading import anchor_of, read_trace
+from haloperf.results import sweep, timer_report, writing
+from haloperf.results.measurement import Measurement
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,29 +22,32 @@ class Log:
     reports: tuple[timer_report.Report, ...]
 
 
-Input: TypeAlias = reading.StoredRun | sweep.StoredSweep | Log
+Input: TypeAlias = Measurement | sweep.StoredSweep | Log
 
 
-def open_all(paths: Iterable[Path]) -> list[Input]:
+def open_all(paths: Iterable[Path], step: str | None = None) -> list[Input]:
     """Open each path once, and return the inputs in the order of their paths.
 
-    Adjacent files that single ranks of one job wrote make one log, so there may be fewer inputs than paths.
+    Adjacent files that single ranks of one job wrote make one log, so there may be fewer inputs than paths. `step`
+    names what begins a step in a recording of MPI calls.
     """
     opened: list[Input] = []
     for are_logs, adjacent in itertools.groupby(paths, _is_log):
         if are_logs:
             opened += _read_logs(list(adjacent))
         else:
-            opened += map(_open_stored, adjacent)
+            opened += (_open_stored(path, step) for path in adjacent)
     return opened
 
 
-def open_run(path: Path) -> reading.StoredRun:
+def open_run(path: Path, step: str | None = None) -> Measurement:
     """Open a path where only a run will do. Anything else is refused with the reason, and is not read."""
-    return reading.open_run(path)
+    if anchor := anchor_of(path):
+        return recorded.RecordedCalls(read_trace(anchor), step)
+    return opening.open_stored(path, step)
 
 
-def as_run(opened: Input) -> reading.StoredRun:
+def as_run(opened: Input) -> Measurement:
     """Return an input that must be a run, and refuse any other kind."""
     if isinstance(opened, sweep.StoredSweep):
         launches = opened.folder / sweep.LAUNCHES
@@ -64,6 +70,8 @@ def distinct(opened: Iterable[Input]) -> list[Input]:
 
 def _is_log(path: Path) -> bool:
     """Tell a log, or a folder of single ranks' files, from a run or a sweep."""
+    if anchor_of(path):
+        return False
     if path.is_dir():
         return not (path / writing.RUN_FILE).exists() and any(map(detection.is_file_of_one_rank, path.iterdir()))
     return path.exists() and path.name not in (writing.RUN_FILE, writing.SAMPLES_FILE)
@@ -74,5 +82,5 @@ def _read_logs(paths: Sequence[Path]) -> Iterator[Log]:
         yield Log(source, tuple(reports))
 
 
-def _open_stored(path: Path) -> reading.StoredRun | sweep.StoredSweep:
-    return sweep.open_sweep(path) if sweep.is_sweep(path) else open_run(path)
+def _open_stored(path: Path, step: str | None) -> Measurement | sweep.StoredSweep:
+    return sweep.open_sweep(path) if sweep.is_sweep(path) else open_run(path, step)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import itertools
 import os
 import socket
 import sys
@@ -11,8 +10,8 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from haloperf.recording import blocks, common_events, exchange_points, recorder, step_selection, steps
-from haloperf.results import environment, provenance, run
-from haloperf.system import machine, placement
+from haloperf.results import environment, placement, provenance, run
+from haloperf.system import machine
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +69,7 @@ def describe(
         format=run.FORMAT_VERSION,
         started=datetime.datetime.fromtimestamp(recording.started).astimezone(),
         finished=datetime.datetime.now().astimezone(),
-        settings=_settings(mode, device),
+        settings=run.Settings.of_program(mode, device, blocks.WARMUP_STEPS),
         grid=run.GridSummary(name=run.OWN, kind=run.OWN, points={"cell": cells, "edge": 0, "vertex": 0}, path=None),
         synchronous=not timing.queued,
         provenance=run_provenance,
@@ -113,39 +112,8 @@ def _provenance(recording: recorder.Recorder, timing: steps.Timing, *, assumes_s
     return tuple(facts)
 
 
-def _settings(mode: str, device: str) -> run.Settings:
-    """Fill in the settings of a replay. Those that the program chooses for itself read "own"."""
-    known = {
-        "mode": mode,
-        "device": device,
-        "cfl": "off",
-        "levels": 1,
-        "sync": "device",
-        "overlap": False,
-        "halo_levels": None,
-        "steps": None,
-        "budget_s": 0,
-        "warmup": blocks.WARMUP_STEPS,
-        "inject": (),
-    }
-    return msgspec.convert(dict.fromkeys(run.Settings.__struct_fields__, run.OWN) | known, run.Settings)
-
-
 def _command() -> tuple[str, ...]:
-    """Return the program's command line. Runs are shared, so an option that looks like a secret loses its value."""
-    words = [word.encode(errors="replace").decode() for word in sys.orig_argv]
-    if not words:
-        return ()
-    command = ["python"]
-    for previous, word in itertools.pairwise(words):
-        name, equals_sign, _ = word.partition("=")
-        if equals_sign and environment.looks_secret(name):
-            command.append(f"{name}=...")
-        elif previous.startswith("-") and "=" not in previous and environment.looks_secret(previous):
-            command.append("...")
-        else:
-            command.append(word)
-    return tuple(command)
+    return environment.without_secrets(["python", *sys.orig_argv[1:]]) if sys.orig_argv else ()
 
 
 def _rank(number: int, by_rank: Sequence[RankFacts], exchanges: Sequence[str]) -> run.Rank:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final, NamedTuple, TypeVar
 
+from haloperf.calls import facts
 from haloperf.errors import InputError
 from haloperf.recording import gpu, regions, state
 from haloperf.recording.regions import Mark
@@ -112,6 +113,8 @@ class ExchangePoint:
         program = self._program
         if self._is_first_call:
             self._is_first_call = False
+            if program.forwarder:
+                program.forwarder.fact(facts.HaloMode(program.mode))
             if gpu.holds_gpu_array([*args, *kwargs.values()]):
                 program.use_gpu()
         if self._partners is None and program.requested_mode in ("handshake", "all"):

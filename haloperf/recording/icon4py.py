@@ -3,13 +3,16 @@
 import collections
 import functools
 import importlib
+import math
 import sys
 import types
+import typing
 from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
+from haloperf.calls import facts
 from haloperf.errors import InputError
 from haloperf.recording import exchange_points, recorder, regions
 
@@ -88,6 +91,9 @@ class _TimedRuntime:
         name = _unused_name(f"{function_name.strip('_<>')}.{halo.dim}", self._recording.points)
         point = exchange_points.ExchangePoint(self._recording.state, name, halo)
         self._recording.points[name] = point
+        if forwarder := self._recording.state.forwarder:
+            levels = tuple(math.prod(array.shape[1:]) for array in arrays)
+            forwarder.fact(facts.Halo(name, typing.cast(Any, halo.dim), levels, self._recording.owned_cells))
         return point
 
 
@@ -145,6 +151,8 @@ def _time_programs(recording: recorder.Recorder) -> None:
 
     def around(program, args, offset_provider, enable_jit, kwargs):  # type: ignore[no-untyped-def]
         """GT4Py checks the names of these parameters, and warns of annotations that are not its own."""
+        # icon4py's driver may set the level in every step.
+        config.COLLECT_METRICS_LEVEL = max(config.COLLECT_METRICS_LEVEL, metrics.PERFORMANCE)
         return region(program.__name__)
 
     hooks.program_call_context.register(around)

@@ -8,8 +8,9 @@ import typing
 from collections.abc import Iterable, Mapping
 from typing import Final
 
+from haloperf.calls import facts
 from haloperf.errors import InputError
-from haloperf.recording import blocks, exchange_points, regions, state
+from haloperf.recording import blocks, exchange_points, forwarding, regions, state
 from haloperf.recording.regions import Mark
 from haloperf.results import environment, run
 from haloperf.system import launcher, pauses
@@ -51,6 +52,11 @@ class Recorder:
         self.state.mode = blocks.mode_of(self._block_number, self._modes)
 
     @property
+    def meets_only_to_store(self) -> bool:
+        """Tell whether the ranks must be left to run freely, because their MPI calls are being recorded in one mode."""
+        return self.state.forwarder is not None and len(self._modes) == 1
+
+    @property
     def uses_gt4py_metrics(self) -> bool:
         """Tell whether GT4Py's metrics time the kernels."""
         return "gt4py" in self.libraries
@@ -84,6 +90,8 @@ class Recorder:
             program.gpu.synchronize()
         now_s = time.perf_counter()
         self.finished_steps += 1
+        if program.forwarder:
+            self._forward_step_mark(program.forwarder)
         if self.finished_steps > 0 and (self.finished_steps - blocks.WARMUP_STEPS) % blocks.BLOCK_STEPS != 0:
             self._note_step(now_s)
             return
@@ -91,6 +99,14 @@ class Recorder:
         self._note_step(now_s)
         self.end_block()
         self._begin_block()
+
+    def _forward_step_mark(self, forwarder: forwarding.Forwarder) -> None:
+        """Where the mode may change, the ranks meet. That time belongs to no step."""
+        is_between_blocks = (self.finished_steps - blocks.WARMUP_STEPS) % blocks.BLOCK_STEPS == 0
+        if len(self._modes) > 1 and (is_between_blocks or self.finished_steps == 0):
+            forwarder.mark(facts.Mark.PAUSE)
+        else:
+            forwarder.mark(facts.Mark.STEP, self.state.mode)
 
     def end_block(self) -> None:
         """Keep the current block if it belongs to the sample. Calling this again replaces it by a longer one."""
@@ -119,8 +135,11 @@ class Recorder:
         self._block_number = (self.finished_steps - blocks.WARMUP_STEPS) // blocks.BLOCK_STEPS
         self.state.mode = blocks.mode_of(self._block_number, self._modes)
         self.kept.advance_to(self._block_number)
-        if blocks.needs_meeting(self._block_number, self._modes):
+        forwarder = self.state.forwarder
+        if blocks.needs_meeting(self._block_number, self._modes) and not self.meets_only_to_store:
             self._meetings_s = self.state.peers.timed_meetings(f"step mark {self.finished_steps + 1}")
+        if forwarder and len(self._modes) > 1:
+            forwarder.mark(facts.Mark.STEP, self.state.mode)
         self.state.journal.clear()
         self._kernel_times_s.clear()
         self._total_stalled_s = self._core_wait.total_s()

@@ -3,7 +3,7 @@
 import collections
 from typing import Final, Literal, TypeAlias
 
-from haloperf.recording import annotations, gpu, other_ranks, regions
+from haloperf.recording import annotations, forwarding, gpu, other_ranks, regions
 from haloperf.results import run
 
 MOST_BLOCK_MARKS: Final = 200_000
@@ -22,7 +22,10 @@ class ProgramState:
         self.gpu: gpu.Gpu | None = None
         # Marks alternate with their values. The limit bounds the memory of a program that marks no steps.
         self.journal: collections.deque[regions.Mark | float] = collections.deque(maxlen=2 * MOST_BLOCK_MARKS)
+        self.forwarder = forwarding.connect()
         self.note: regions.Note = self.journal.extend
+        if self.forwarder:
+            self.note = self.forwarder.also_to(self.note)
 
     def use_gpu(self) -> gpu.Gpu:
         """Return the program's GPU. From the first call on, exchanges and step marks wait for it."""

@@ -9,7 +9,17 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from haloperf.recording import blocks, common_events, describing, recorder, step_selection, step_times, steps
+from haloperf.calls import facts
+from haloperf.recording import (
+    blocks,
+    common_events,
+    describing,
+    forwarding,
+    recorder,
+    step_selection,
+    step_times,
+    steps,
+)
 from haloperf.results import run, samples, writing
 from haloperf.system import clock_offset
 
@@ -19,8 +29,14 @@ _log = logging.getLogger(__name__)
 def store(recording: recorder.Recorder, out: Path | None) -> Path:
     """Store the steps so far and forget them. An error is raised on every rank, and the steps are kept. Collective."""
     peers = recording.state.peers
+    if recording.state.forwarder:
+        recording.state.forwarder.mark(facts.Mark.DISCARD)
     recording.end_block()
     peers.meet(f"store after {recording.finished_steps + 1} step marks", fatal=False)
+    if recording.meets_only_to_store:
+        meetings_s = peers.timed_meetings("store")
+        kept = recording.kept.by_number
+        kept |= {number: block._replace(meetings_s=meetings_s) for number, block in kept.items()}
 
     timings = peers.gather(_local_timing(recording))
     timing = peers.on_root(lambda: _common_timing(timings))
@@ -30,7 +46,7 @@ def store(recording: recorder.Recorder, out: Path | None) -> Path:
     selection = peers.on_root(lambda: step_selection.select(outlines))
 
     with contextlib.ExitStack() as cleanup:
-        writer = _RootWriter(out, cleanup)
+        writer = _RootWriter(forwarding.beside_the_recording(out), cleanup)
         peers.on_root(lambda: writer.begin(describing.describe(recording, rank_facts, selection, timing)))
         _write_steps(recording, steps_by_block, selection, writer)
         folder = peers.on_root(writer.commit)

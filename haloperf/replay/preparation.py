@@ -72,7 +72,8 @@ def load_step(ranks: job.Job, settings: run.Settings) -> tuple[per_rank.Step, st
             workload = loading.parse(toml, settings.workload)
             cfl = cast(format.Cfl | None, settings.cfl or None)
             profile = settings.profile or None
-            step_and_toml = per_rank.make_step(workload, profile, cfl, settings.levels, overlap=settings.overlap), toml
+            levels = settings.levels or workload.levels
+            step_and_toml = per_rank.make_step(workload, profile, cfl, levels, overlap=settings.overlap), toml
     return cast(tuple[per_rank.Step, str], ranks.comm.bcast(step_and_toml))
 
 

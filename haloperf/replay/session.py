@@ -13,8 +13,8 @@ from mpi4py import MPI
 from haloperf import signals
 from haloperf.replay import checking, describing, preparation, sampling, transport_choice, watchdog
 from haloperf.replay.exchange import transport
-from haloperf.results import environment, faults, run, writing
-from haloperf.system import job, launcher, placement
+from haloperf.results import environment, faults, placement, run, writing
+from haloperf.system import job, launcher
 from haloperf.workload import per_rank
 
 _log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 def replay(world: MPI.Intracomm, settings: run.Settings, out: Path | None, watchdog_s: float) -> Path | None:
     """Measure and store a run, and return its folder on rank 0. Collective.
 
-    An empty `profile`, `cfl`, `sync` or `kernels` stands for the default of the workload or device.
+    An empty `profile`, `cfl`, `sync`, `kernels`, `grid` or `levels` stands for the default of the workload or device.
     """
     launcher.require_matching_launcher(world.size, MPI.get_vendor()[0])
     faults.parse(settings.inject).require_ranks(world.size)
@@ -49,6 +49,8 @@ def _with_workload_defaults(settings: run.Settings, step: per_rank.Step) -> run.
         settings,
         profile=step.profile,
         cfl=step.cfl,
+        grid=settings.grid or step.workload.grid,
+        levels=step.levels,
         sync=settings.sync or step.workload.sync,
         device=step.workload.device if settings.device == "auto" else settings.device,
         kernels=settings.kernels or step.workload.kernels or "",

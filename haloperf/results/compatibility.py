@@ -8,10 +8,11 @@ from typing import Final, Literal, TypeAlias
 import msgspec
 
 from haloperf.errors import InputError
-from haloperf.results import reading, run
+from haloperf.results import run
+from haloperf.results.measurement import Measurement
 
 Group: TypeAlias = Literal["settings", "machine", "libraries", "environment"]
-ByMode: TypeAlias = dict[run.Mode, reading.StoredRun]
+ByMode: TypeAlias = dict[run.Mode, Measurement]
 
 # How long a run samples does not change what it measures.
 _SAMPLING = ("mode", "steps", "budget_s", "warmup")
@@ -30,7 +31,7 @@ class Difference(run.Record, frozen=True):
     candidate: str | None
 
 
-def differences(baseline: run.Run, candidate: run.Run) -> list[Difference]:
+def differences(baseline: run.Description, candidate: run.Description) -> list[Difference]:
     """List the settings, hardware, libraries and variables that are not the same."""
     old, new = _facts(baseline), _facts(candidate)
     if old["settings"]["workload"] != new["settings"]["workload"]:
@@ -46,7 +47,7 @@ def differences(baseline: run.Run, candidate: run.Run) -> list[Difference]:
     return unlike
 
 
-def by_mode(runs: Sequence[reading.StoredRun]) -> ByMode:
+def by_mode(runs: Sequence[Measurement]) -> ByMode:
     """Return the run that measured each mode, the fullest mode last. Refuse runs of different things."""
     run_of_mode: ByMode = {}
     for stored in runs:
@@ -61,7 +62,7 @@ def by_mode(runs: Sequence[reading.StoredRun]) -> ByMode:
     return {mode: run_of_mode[mode] for mode in run.MODES if mode in run_of_mode}
 
 
-def lasting_facts(description: run.Run) -> dict[str, str]:
+def lasting_facts(description: run.Description) -> dict[str, str]:
     """Return what the repeats of a launch must share, in whichever allocation they run."""
     facts: dict[str, str] = {}
     for facts_of_group in _facts(description).values():
@@ -69,7 +70,7 @@ def lasting_facts(description: run.Run) -> dict[str, str]:
     return {name: value for name, value in facts.items() if name not in (*PER_JOB, *_MAY_DIFFER)}
 
 
-def _require_alike(first: reading.StoredRun, other: reading.StoredRun) -> None:
+def _require_alike(first: Measurement, other: Measurement) -> None:
     unlike = [
         f"{difference.name} ({difference.baseline or 'unset'} and {difference.candidate or 'unset'})"
         for difference in differences(first.description, other.description)
@@ -82,7 +83,7 @@ def _require_alike(first: reading.StoredRun, other: reading.StoredRun) -> None:
         )
 
 
-def _facts(description: run.Run) -> dict[Group, dict[str, str]]:
+def _facts(description: run.Description) -> dict[Group, dict[str, str]]:
     """Return all in which two runs may be compared, as text."""
     placement = {
         "nodes": str(len({rank.host for rank in description.ranks})),
@@ -96,7 +97,7 @@ def _facts(description: run.Run) -> dict[Group, dict[str, str]]:
     }
 
 
-def _settings_as_text(description: run.Run) -> dict[str, str]:
+def _settings_as_text(description: run.Description) -> dict[str, str]:
     workload_text = " ".join(description.workload_toml.split())
     settings = msgspec.structs.asdict(description.settings)
     settings |= {

@@ -1,7 +1,9 @@
 """Environment variables: which are stored, which library reads them, and when they cannot act."""
 
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Final, Literal, TypeAlias
 
 from haloperf.results import run
@@ -12,6 +14,7 @@ RECORD: Final = "HALOPERF_RECORD"
 # These two steer the recording of a user's program.
 MODE: Final = "HALOPERF_MODE"
 OUT: Final = "HALOPERF_OUT"
+DEFAULT_PARENT: Final = Path("haloperf-runs")  # Of a run whose folder nothing names.
 
 # An allow-list, because runs are shared and environments hold tokens.
 _RECORDED = re.compile(
@@ -69,6 +72,21 @@ def differing(seen: Mapping[str, str], first: Mapping[str, str]) -> dict[str, st
 def looks_secret(name: str) -> bool:
     """Tell whether a variable must never be stored."""
     return bool(_SECRET.search(name))
+
+
+def without_secrets(command: Sequence[str]) -> tuple[str, ...]:
+    """Return a command line for storing. Runs are shared, so an option that looks like a secret loses its value."""
+    words = [word.encode(errors="replace").decode() for word in command]
+    stored = words[:1]
+    for previous, word in itertools.pairwise(words):
+        name, equals_sign, _ = word.partition("=")
+        if equals_sign and looks_secret(name):
+            stored.append(f"{name}=...")
+        elif previous.startswith("-") and "=" not in previous and looks_secret(previous):
+            stored.append("...")
+        else:
+            stored.append(word)
+    return tuple(stored)
 
 
 def family(version: str) -> Family:

@@ -5,14 +5,16 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Self, TypeVar
 
 import msgspec
 import netCDF4
 import numpy as np
 
 from haloperf.errors import InputError
-from haloperf.results import run, samples, sweep, writing
+from haloperf.results import measurement, run, run_trace, samples, sweep, tally, trace, traffic, writing
 
+_Content = TypeVar("_Content")
 _VALUES_PER_CHUNK = 2_000_000
 # NetCDF fills what was never written with 1e37. NaN fails a comparison with these limits too.
 _LARGEST_TIME_S = 1e9
@@ -24,16 +26,56 @@ class _Version(msgspec.Struct):
 
 
 @dataclasses.dataclass(frozen=True)
-class StoredRun:
+class StoredRun(measurement.Measurement):
     """A run's folder and its description. Mode `real` is read for `transport`, by default the first."""
 
     folder: Path
     description: run.Run
     transport: str | None = None
 
-    def using(self, transport: str) -> "StoredRun":
+    def using(self, transport: str) -> Self:
         """Return the same run, with another transport's steps as mode `real`."""
         return dataclasses.replace(self, transport=transport)
+
+    @property
+    def timers(self) -> Sequence[run.Timer]:
+        """List the timers."""
+        return self.description.timers
+
+    def traffic(self) -> list[traffic.RankPair]:
+        """Count the messages from the halos."""
+        return traffic.of(self.description)
+
+    def source(self, mode: run.Mode) -> trace.Source:
+        """Map one mode's samples onto traces, a chunk at a time."""
+
+        def traces() -> Iterator[trace.Trace]:
+            layout = None
+            for chunk in self.chunks(mode):
+                layout = layout or run_trace.layout_of(self.description, mode, chunk)
+                yield run_trace.trace_of(self.description, layout, chunk)
+
+        return trace.Source(self.step_s(mode), self.description.steps_vary, traces)
+
+    def excerpt(self, mode: run.Mode, step: int, most_steps: int) -> measurement.Excerpt:
+        """Read only the block that holds the step."""
+        block, position = self._block_of(mode, step)
+        return self._excerpt(mode, block.some_steps(max(0, position + 1 - most_steps), position + 1))
+
+    def warmup_excerpt(self, mode: run.Mode, most_steps: int) -> measurement.Excerpt | None:
+        """Read the first block of the warm-up."""
+        chunk = next(self.chunks(mode, warmup=True), None)
+        if chunk is None:
+            return None
+        return self._excerpt(mode, chunk.some_steps(0, min(most_steps, chunk.block_steps)))
+
+    def _excerpt(self, mode: run.Mode, steps: samples.Samples) -> measurement.Excerpt:
+        layout = run_trace.layout_of(self.description, mode, steps)
+        return measurement.Excerpt(run_trace.trace_of(self.description, layout, steps), range(steps.block_steps))
+
+    def warmup_step_s(self, mode: run.Mode) -> samples.Times:
+        """Return the slowest rank's time for each step of the warm-up."""
+        return np.array([step_s for chunk in self.chunks(mode, warmup=True) for step_s in chunk.step_s()])
 
     def chunks(self, mode: run.Mode, *, warmup: bool = False) -> Iterator[samples.Samples]:
         """Yield one mode's samples in the order of their measurement."""
@@ -57,12 +99,24 @@ class StoredRun:
             return True
         return not (self._chosen_transport in run.GHEX_TRANSPORTS or self.description.exchanges[event.name].opaque)
 
-    def event_s(self, mode: run.Mode, *, warmup: bool = False) -> Iterator[dict[run.Clock, samples.Times]]:
-        """Yield only the events' times, by their clock."""
+    def tallies(self, mode: run.Mode, *, warmup: bool, host_clock: bool) -> tuple[int, list[tally.Tally]]:
+        """Sum the events of each call of each timer."""
+        ranks = len(self.description.ranks)
+        tallies = [tally.Tally.empty(ranks) for _ in self.timers]
+        steps = 0
         for _, (host_s, device_s) in self._read(mode, ("host_s", "device_s"), warmup=warmup):
-            yield {"host": host_s, "device": device_s}
+            steps += host_s.shape[1]
+            for index, timer in enumerate(self.timers):
+                events_s = host_s if host_clock or timer.clock == "host" else device_s
+                calls_s = samples.calls_s(events_s, timer).reshape(ranks, -1)
+                if self.description.recording:  # A call that only other ranks or steps made takes no time at all.
+                    was_made = samples.calls_s(host_s, timer).reshape(ranks, -1) > 0
+                else:
+                    was_made = np.ones(calls_s.shape, bool)
+                tallies[index] = tallies[index].with_calls(calls_s, was_made)
+        return steps, tallies
 
-    def block_of(self, mode: run.Mode, step: int) -> tuple[samples.Samples, int]:
+    def _block_of(self, mode: run.Mode, step: int) -> tuple[samples.Samples, int]:
         """Return the block that holds one of a mode's steps, and the step's place in it."""
         with self._dataset() as dataset:
             for first, length in self._blocks_in(dataset, mode):
@@ -129,8 +183,23 @@ class StoredRun:
 
 
 def open_run(path: Path) -> StoredRun:
-    """Open a run by its folder, or by either of its files."""
-    folder = path.parent if path.name in (writing.RUN_FILE, writing.SAMPLES_FILE) else path
+    """Open a run of format 1 by its folder, or by either of its files."""
+    return StoredRun(folder_of(path), read_run_file(path, run.Run))
+
+
+def folder_of(path: Path) -> Path:
+    """Return the folder of a run that may be named by one of its files."""
+    return path.parent if path.name in (writing.RUN_FILE, writing.SAMPLES_FILE) else path
+
+
+def format_of(path: Path) -> int:
+    """Return the version of a run's format."""
+    return read_run_file(path, _Version).format
+
+
+def read_run_file(path: Path, kind: type[_Content]) -> _Content:
+    """Read and check a run's `run.json`."""
+    folder = folder_of(path)
     file = folder / writing.RUN_FILE
     try:
         if not path.exists():
@@ -139,11 +208,12 @@ def open_run(path: Path) -> StoredRun:
             raise InputError(f"{path} is not a haloperf run: {_why_no_run(folder)}.")
         text = file.read_text("utf-8-sig")
         version = msgspec.json.decode(text, type=_Version).format
-        if version != run.FORMAT_VERSION:
+        if version not in (run.FORMAT_VERSION, run.CALLS_FORMAT_VERSION):
             raise InputError(
-                f"{file} has format {version}, and this haloperf reads format {run.FORMAT_VERSION}. Upgrade haloperf."
+                f"{file} has format {version}, and this haloperf reads formats {run.FORMAT_VERSION} and "
+                f"{run.CALLS_FORMAT_VERSION}. Upgrade haloperf."
             )
-        return StoredRun(folder, msgspec.json.decode(text, type=run.Run))
+        return msgspec.json.decode(text, type=kind)
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from error
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:

@@ -8,8 +8,10 @@ import msgspec
 
 from haloperf.results.provenance import Provenance, migrated
 
-# 1: the first format.
+# What `run` and `store` write. `record` writes format 2, which `haloperf.calls.facts` defines.
 FORMAT_VERSION: Final = 1
+CALLS_FORMAT_VERSION: Final = 2
+RUN_FILE: Final = "run.json"
 
 Mode: TypeAlias = Literal["none", "sync-only", "handshake", "real"]
 Clock: TypeAlias = Literal["host", "device"]
@@ -22,6 +24,7 @@ WarningKind: TypeAlias = Literal[
     "partial", "ignored-variable", "unseen-variable", "unlike-cases", "unfinished",
     "unread-lines", "cut-off", "unknown-value", "missing-ranks", "first-call", "unmatched",
     "wrong-results", "regions", "other-steps", "assumed-neighbours", "gpu-timing",
+    "unmodelled", "other-threads", "windows", "step-choice", "blocked",
 ]  # fmt: skip
 TransportName: TypeAlias = Literal["p2p", "neighbor", "shared", "ghex", "ghex-rebuilt"]
 # Under overlap a program is launched in two parts. A whole one is "divisible" if overlap would divide it.
@@ -79,6 +82,24 @@ class Settings(Record, frozen=True):
     warmup: int
     inject: tuple[str, ...]
 
+    @classmethod
+    def of_program(cls, mode: str, device: str, warmup: int) -> "Settings":
+        """Return the settings of a user's own program. Those that the program chooses for itself read "own"."""
+        known = {
+            "mode": mode,
+            "device": device,
+            "cfl": "off",
+            "levels": 1,
+            "sync": "device",
+            "overlap": False,
+            "halo_levels": None,
+            "steps": None,
+            "budget_s": 0,
+            "warmup": warmup,
+            "inject": (),
+        }
+        return msgspec.convert(dict.fromkeys(cls.__struct_fields__, OWN) | known, cls)
+
     @property
     def modes(self) -> tuple[Mode, ...]:
         """List the modes that the run measures."""
@@ -130,12 +151,17 @@ class Event(Record, frozen=True):
         return self.kind in ("program", "reduce", "pack", "unpack")
 
 
-class Timer(Record, frozen=True):
-    """A row of the timer table. Each of its calls in a step is a set of events."""
+class TimerHeading(Record, frozen=True):
+    """A row of the timer table."""
 
     name: str
     parent: str | None
     clock: Clock
+
+
+class Timer(TimerHeading, frozen=True):
+    """A timer of a stored run. Each of its calls in a step is a set of events."""
+
     calls: Annotated[tuple[Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)], ...], msgspec.Meta(min_length=1)]
 
 
@@ -221,8 +247,8 @@ class Recording(Record, frozen=True):
     steps_vary: bool = False
 
 
-class Run(Record, frozen=True):
-    """All that is known of a run besides its samples.
+class Description(Record, frozen=True, kw_only=True):
+    """All that is known of a measurement besides its times.
 
     `measured` and `modelled` spell out `provenance`. A run that was stored with only those two gains it on reading.
     """
@@ -244,8 +270,6 @@ class Run(Record, frozen=True):
     ranks: Annotated[tuple[Rank, ...], msgspec.Meta(min_length=1)]
     exchanges: dict[str, ExchangeSummary]
     links: dict[Reach, Link]
-    events: Annotated[tuple[Event, ...], msgspec.Meta(min_length=1)]
-    timers: Annotated[tuple[Timer, ...], msgspec.Meta(min_length=1)]
     workload_toml: str
     ignored_variables: tuple[str, ...] = ()
     stopped_by: str | None = None
@@ -257,13 +281,53 @@ class Run(Record, frozen=True):
     def __post_init__(self) -> None:
         if not self.provenance:
             msgspec.structs.force_setattr(self, "provenance", migrated(self.measured, self.modelled))
-        if problem := self._event_problem() or self._phase_problem() or self._timer_problem() or self._rank_problem():
-            raise ValueError(problem)
 
     @property
     def points(self) -> int:
         """Count the cells of all levels. Recorded programs that do not tell their size all count alike."""
         return self.grid.points["cell"] * self.settings.levels or 1
+
+    @property
+    def steps_vary(self) -> bool:
+        """Tell whether some steps do other work than the rest, so that a slow one need not be a disturbance."""
+        return bool(self.recording and self.recording.steps_vary)
+
+
+class FoundStep(Record, frozen=True):
+    """What was taken as the step of a recording, and how much of the run the steps cover.
+
+    `seen` counts the whole steps with the warm-up. The times are of the last rank: before the first step, in the
+    warm-up, in the steps that count, and after the last. That is None if the recording lacks its end.
+    """
+
+    name: str
+    chosen_by: Literal["marks", "name", "recurrence", "nothing"]
+    seen: int
+    warmup: int
+    before_s: float
+    warmup_s: float
+    counted_s: float
+    after_s: float | None
+
+
+class Calls(Description, frozen=True, kw_only=True):
+    """A recording of MPI calls. It is worked out on reading, and never stored."""
+
+    step: FoundStep
+    calls_per_step: float  # As the mean over ranks.
+    options: tuple[str, ...]  # Those of `record` that change the result.
+
+
+class Run(Description, frozen=True, kw_only=True):
+    """A run of format 1, whose steps are all one list of events."""
+
+    events: Annotated[tuple[Event, ...], msgspec.Meta(min_length=1)]
+    timers: Annotated[tuple[Timer, ...], msgspec.Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if problem := self._event_problem() or self._phase_problem() or self._timer_problem() or self._rank_problem():
+            raise ValueError(problem)
 
     @property
     def opaque(self) -> bool:
@@ -277,11 +341,6 @@ class Run(Record, frozen=True):
             event.kind == "post" and self.exchanges[event.name].opaque and following.kind != "wait"
             for event, following in itertools.pairwise(self.events)
         )
-
-    @property
-    def steps_vary(self) -> bool:
-        """Tell whether some steps do other work than the rest, so that a slow one need not be a disturbance."""
-        return bool(self.recording and self.recording.steps_vary)
 
     def _event_problem(self) -> str | None:
         for event in self.events:

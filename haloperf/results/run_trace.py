@@ -4,23 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from haloperf.results import reading, run, run_layout, samples, trace
+from haloperf.results import run, run_layout, samples, trace
 from haloperf.results.trace import Kind
 
 _RANKS_IN_CACHE = 64  # Transposing so many at a time is several times faster than all at once.
-
-
-def source_of(stored: reading.StoredRun, mode: run.Mode) -> trace.Source:
-    """Return the steps of one mode."""
-    description = stored.description
-
-    def traces() -> Iterator[trace.Trace]:
-        layout = None
-        for chunk in stored.chunks(mode):
-            layout = layout or layout_of(description, mode, chunk)
-            yield trace_of(description, layout, chunk)
-
-    return trace.Source(stored.step_s(mode), description.steps_vary, traces)
 
 
 def layout_of(description: run.Run, mode: run.Mode, chunk: samples.Samples) -> trace.Layout:

@@ -57,6 +57,14 @@ class Estimate(run.Record, frozen=True):
         return self.around(self.s - other.s, math.hypot(self.margin_s, other.margin_s))
 
 
+class Share(run.Record, frozen=True):
+    """A part of the step, with the least and the most that it may be. Those are None if nothing tells them."""
+
+    share: float
+    low: float | None
+    high: float | None
+
+
 def typical(step_s: samples.Times, *, vary: bool = False) -> Mask:
     """Mark the steps that are not outliers.
 

@@ -1,15 +1,15 @@
 """A timer report, of a run or from another profiler, with ICON's meaning of each column across ranks."""
 
-import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Final, Literal, TypeAlias
 
 import msgspec
 import numpy as np
-import numpy.typing as npt
 
-from haloperf.results import reading, run, samples, timer_tree
+from haloperf.results import run, timer_tree
+from haloperf.results.measurement import Measurement
 from haloperf.results.provenance import Provenance, Sourced, measured
+from haloperf.results.tally import Tally
 
 Format: TypeAlias = Literal["haloperf", "ICON", "GT4Py", "PETSc", "Kokkos", "Vernier", "CrayPat"]
 
@@ -75,48 +75,23 @@ class Report(Sourced, frozen=True, kw_only=True):
         return next((row for row in self.timers if row.name == name), None)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Tally:
-    """What is known of one timer's calls on each rank. `shortest_s` is infinite on a rank that made none."""
-
-    calls: samples.Times
-    shortest_s: samples.Times
-    longest_s: samples.Times
-    total_s: samples.Times
-
-    @classmethod
-    def empty(cls, ranks: int) -> "_Tally":
-        return cls(np.zeros(ranks), np.full(ranks, np.inf), np.zeros(ranks), np.zeros(ranks))
-
-    def with_calls(self, calls_s: samples.Times, was_made: npt.NDArray[np.bool_]) -> "_Tally":
-        """Return the tally with further calls. Both arrays have the axes (rank, call)."""
-        return _Tally(
-            calls=self.calls + was_made.sum(axis=1),
-            shortest_s=np.minimum(self.shortest_s, calls_s.min(axis=1, where=was_made, initial=np.inf)),
-            longest_s=np.maximum(self.longest_s, calls_s.max(axis=1)),
-            total_s=self.total_s + calls_s.sum(axis=1),
-        )
-
-
 def reports_of(
-    stored: reading.StoredRun, modes: Collection[run.Mode], *, warmup: bool = False, host_clock: bool = False
+    stored: Measurement, modes: Collection[run.Mode], *, warmup: bool = False, host_clock: bool = False
 ) -> list[Report]:
     """Return a report for each mode and transport with samples. `host_clock` reads all timers on the host's clock."""
-    timers = list(stored.description.timers)
-    if host_clock:
-        timers = [msgspec.structs.replace(timer, clock="host") for timer in timers]
-    reports = []
-    for mode, transport in stored.description.settings.variants:
-        if mode in modes and (report := _report(stored.using(transport), mode, timers, warmup=warmup)):
-            reports.append(report)
-    return reports
+    reports = [
+        _report(stored, mode, transport, warmup=warmup, host_clock=host_clock)
+        for mode, transport in stored.description.settings.variants
+        if mode in modes
+    ]
+    return [report for report in reports if report]
 
 
-def totals_of(stored: reading.StoredRun, mode: run.Mode) -> Report:
+def totals_of(stored: Measurement, mode: run.Mode) -> Report:
     """Return a report with only each timer's totals over ranks, which is many times quicker to make."""
     times_s = stored.rank_timer_s(mode)
     rows = []
-    for timer, by_rank_s in zip(stored.description.timers, times_s.sum(axis=1, dtype=float).T, strict=True):
+    for timer, by_rank_s in zip(stored.timers, times_s.sum(axis=1, dtype=float).T, strict=True):
         totals_s = by_rank_s[by_rank_s > 0]  # Other ranks never ran it.
         if len(totals_s):
             least_s, mean_s, most_s = float(totals_s.min()), float(totals_s.mean()), float(totals_s.max())
@@ -131,17 +106,18 @@ def outline(report: Report) -> Report:
     return msgspec.structs.replace(report, timers=tuple(rows))
 
 
-def _report(stored: reading.StoredRun, mode: run.Mode, timers: Sequence[run.Timer], *, warmup: bool) -> Report | None:
+def _report(stored: Measurement, mode: run.Mode, transport: str, *, warmup: bool, host_clock: bool) -> Report | None:
     """Return the report of one mode, or None if it has no steps."""
-    steps, tallies = _tally_calls(stored, mode, timers, warmup=warmup)
+    steps, tallies = stored.using(transport).tallies(mode, warmup=warmup, host_clock=host_clock)
     if not steps:
         return None
+    timers = [msgspec.structs.replace(timer, clock="host") if host_clock else timer for timer in stored.timers]
     return Report(
         source=str(stored.folder),
         format="haloperf",
         meaning="Calls are summed over ranks, and times include children.",
         mode=mode,
-        transport=stored.transport if mode == "real" else None,
+        transport=transport if mode == "real" else None,
         ranks=len(stored.description.ranks),
         steps=steps,
         warmup=warmup,
@@ -152,30 +128,11 @@ def _report(stored: reading.StoredRun, mode: run.Mode, timers: Sequence[run.Time
     )
 
 
-def _tally_calls(
-    stored: reading.StoredRun, mode: run.Mode, timers: Sequence[run.Timer], *, warmup: bool
-) -> tuple[int, list[_Tally]]:
-    """Read a mode's samples, and return the number of steps and each timer's tally."""
-    ranks = len(stored.description.ranks)
-    tallies = [_Tally.empty(ranks) for _ in timers]
-    steps = 0
-    for chunk in stored.event_s(mode, warmup=warmup):
-        steps += chunk["host"].shape[1]
-        for index, timer in enumerate(timers):
-            calls_s = samples.calls_s(chunk[timer.clock], timer).reshape(ranks, -1)
-            if stored.description.recording:  # A call that only other ranks or steps made takes no time at all.
-                was_made = samples.calls_s(chunk["host"], timer).reshape(ranks, -1) > 0
-            else:
-                was_made = np.ones(calls_s.shape, bool)
-            tallies[index] = tallies[index].with_calls(calls_s, was_made)
-    return steps, tallies
-
-
-def _rows(timers: Sequence[run.Timer], tallies: Sequence[_Tally]) -> tuple[Row, ...]:
+def _rows(timers: Sequence[run.TimerHeading], tallies: Sequence[Tally]) -> tuple[Row, ...]:
     """Return the row `total`, and below it a row for each timer that was called."""
     # The first timer is the whole step. As in ICON, one call of `total` holds all steps.
     all_steps_s = tallies[0].total_s
-    whole = _Tally(np.ones(len(all_steps_s)), all_steps_s, all_steps_s, all_steps_s)
+    whole = Tally(np.ones(len(all_steps_s)), all_steps_s, all_steps_s, all_steps_s)
     rows = [_row(timer_tree.TOTAL_TIMER, None, 0, "host", whole)]
     depths: dict[str | None, int] = {None: -1, timer_tree.TOTAL_TIMER: 0}
     for index, (timer, tally) in enumerate(zip(timers, tallies, strict=True)):
@@ -186,7 +143,7 @@ def _rows(timers: Sequence[run.Timer], tallies: Sequence[_Tally]) -> tuple[Row, 
     return tuple(rows)
 
 
-def _row(name: str, parent: str | None, depth: int, clock: run.Clock, tally: _Tally) -> Row:
+def _row(name: str, parent: str | None, depth: int, clock: run.Clock, tally: Tally) -> Row:
     """Reduce a tally over ranks. As in ICON, ranks that never ran a timer are not in its figures."""
     ranks = np.flatnonzero(tally.calls)
     calls = int(tally.calls.sum())

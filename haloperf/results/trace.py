@@ -37,6 +37,7 @@ class Kind(enum.IntEnum):
     LAUNCH = enum.auto()  # The host's call that starts a program.
     REDUCTION_CALL = enum.auto()
     HOST = enum.auto()  # Any other time in the interpreter.
+    BINDING = enum.auto()  # Passing a call from compiled code into the interpreter, and back.
     SYNC = enum.auto()  # The host waits for a stream.
     EXCHANGE_SYNC = enum.auto()  # The same, before an exchange.
     COLLECTIVE_SYNC = enum.auto()  # The same, before a collective.
@@ -51,6 +52,8 @@ class Kind(enum.IntEnum):
     UNPACK = enum.auto()
     COLLECTIVE = enum.auto()  # A call that completes a collective. A blocking one also starts it.
 
+    UNKNOWN = enum.auto()  # Its cause cannot be told. It costs nothing in a simulation, and so stays unexplained.
+
     # No trace has the remaining kinds. They are the rows that a schedule adds around an event.
     STALL = enum.auto()  # The part of a communication event in which a rank had no core.
     LATENCY = enum.auto()  # The time of an empty message, from the last party's arrival on.
@@ -61,7 +64,7 @@ class Kind(enum.IntEnum):
 
 COMPUTE: Final = (Kind.PROGRAM, Kind.REDUCTION)
 SYNCS: Final = (Kind.SYNC, Kind.EXCHANGE_SYNC, Kind.COLLECTIVE_SYNC, Kind.READBACK)
-PYTHON: Final = (Kind.LAUNCH, Kind.REDUCTION_CALL, Kind.HOST, *SYNCS, Kind.STALL)
+PYTHON: Final = (Kind.LAUNCH, Kind.REDUCTION_CALL, Kind.HOST, Kind.BINDING, *SYNCS, Kind.STALL)
 PACKING: Final = (Kind.PACK_CALL, Kind.PACK, Kind.PACK_SYNC, Kind.UNPACK_CALL, Kind.UNPACK)
 WAITS: Final = (Kind.WAIT, Kind.COLLECTIVE)
 MESSAGING: Final = (Kind.POST, *WAITS, Kind.LATENCY, Kind.FLIGHT, Kind.THROTTLE)
@@ -74,6 +77,7 @@ class Operation(enum.IntEnum):
     ALL_TO_ALL = enum.auto()  # As in an allreduce or a barrier.
     ROOT_TO_ALL = enum.auto()  # As in a broadcast or a scatter.
     ALL_TO_ROOT = enum.auto()  # As in a reduce or a gather.
+    SOME_TO_SOME = enum.auto()  # As in a scan, or where some counts may be 0.
 
 
 # The first tracks are the main threads of all ranks, in order. A step ends when its main thread's events do.
@@ -107,6 +111,8 @@ MESSAGE: Final = np.dtype(
 COLLECTIVE: Final = np.dtype([("operation", "u1"), ("root", "i8")])
 # One rank's part in a collective, as two cells. Any set of ranks can be the members, so any communicator can.
 MEMBER: Final = np.dtype([("collective", "i8"), ("entering", "i8"), ("completing", "i8")])
+# Two cells of different ranks. The target waits for the source to begin, if it was blocked at that moment.
+HOLD: Final = np.dtype([("source", "i8"), ("target", "i8")])
 # One rank's step. `core_wait_s` is the time without a core, and `gc_s` that in Python's garbage collector.
 # `skipped_s` is the time that it took to pass the syncs, packs and unpacks that a halo mode leaves out.
 STEP: Final = np.dtype([(name, "f8") for name in ("start_s", "end_s", "core_wait_s", "gc_s", "skipped_s")])
@@ -119,6 +125,8 @@ class Known(NamedTuple):
     has_readbacks: bool = False  # A read-back can be told from another sync.
     sees_flights: bool = True  # The times show when messages arrive.
     drains_before_exchanges: bool = False  # The sync before an exchange is for the whole device.
+    sees_calls: bool = False  # The events are the program's own MPI calls, with their sizes, and the time between them.
+    sees_python: bool = True  # Time in an interpreter, if there is one, is told from compute.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -140,6 +148,7 @@ class Layout:
     known: Known
     links: Mapping[run.Reach, run.Link] = dataclasses.field(default_factory=dict)
     rim_shares: Mapping[str, samples.Times] | None = None
+    holds: Table = dataclasses.field(default_factory=lambda: np.zeros(0, HOLD))
 
     def __post_init__(self) -> None:
         bands = np.unique(self.events[["track", "width"]])

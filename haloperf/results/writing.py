@@ -15,13 +15,12 @@ import netCDF4
 import numpy as np
 
 from haloperf.errors import HaloperfError, InputError
-from haloperf.results import run, samples, traffic
+from haloperf.results import environment, run, samples, traffic
 
-RUN_FILE: Final = "run.json"
+RUN_FILE: Final = run.RUN_FILE
 SAMPLES_FILE: Final = "samples.nc"
 WARMUP_GROUP: Final = "warmup"
 TRAFFIC_GROUP: Final = "traffic"
-DEFAULT_PARENT: Final = Path("haloperf-runs")
 
 # For each variable of times: its type, its axes after (rank, step), and its meaning.
 _VARIABLES = {
@@ -44,7 +43,7 @@ class RunWriter:
     def __init__(self, folder: Path | None) -> None:
         """Open the samples file, which proves that the destination is free and writable."""
         self._token = secrets.token_hex(3)
-        self.folder = folder or DEFAULT_PARENT / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{self._token}"
+        self.folder = folder or environment.DEFAULT_PARENT / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{self._token}"
         self._staging = self.folder / f".unfinished-{self._token}"
         self._timers: Sequence[run.Timer] = ()
         self._blocks = 0

@@ -15,6 +15,7 @@ def schedule_of(measured: trace.Trace) -> schedule.Schedule:
     wired = _wiring(measured.layout, ever_held.tobytes(), measured.stalled_s is not None)
 
     own_s = _as_cost(measured.end_s - waited.begun_s)
+    own_s[:, measured.layout.cells_of(measured.layout.events_of_kind(trace.Kind.UNKNOWN))] = 0
     latency_s, flight_s, own_s[:, wired.waiting_cells] = _parted_waits(measured, waited, wired)
     columns = [own_s, latency_s, flight_s]
     if measured.stalled_s is not None:

@@ -13,6 +13,8 @@ from haloperf.simulation.schedule import Change, Schedule
 
 # This bounds the time and the memory of the dozens of simulations in one explanation.
 MOST_CELLS: Final = 22_000_000
+# A row of events costs as much as this many cells, which matters where each row holds one rank and one step.
+_CELLS_PER_ROW = 40
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +58,10 @@ def load(source: trace.Source, visit: Callable[[trace.Trace, Schedule, slice], N
         schedule = costs.schedule_of(measured)
         visit(measured, schedule, steps)
 
-        cells_per_step = measured.layout.cell_count / measured.layout.steps_per_cycle
+        layout = measured.layout
+        cells_per_step = layout.cell_count / layout.steps_per_cycle
+        if layout.known.sees_calls:
+            cells_per_step *= _CELLS_PER_ROW
         stride = math.ceil(len(kept) * cells_per_step / MOST_CELLS)
         has_only_outliers = not kept[chosen].any()
         if number % stride == 0 or has_only_outliers:

@@ -63,7 +63,8 @@ def _raise_to(times_s: samples.Times, columns: trace.Indices, later_s: samples.T
 @functools.lru_cache(maxsize=1)  # All chunks of a measurement share their layout.
 def arrivals(layout: trace.Layout) -> trace.Table:
     """List all arrivals of a layout."""
-    return np.concatenate([*_of_messages(layout.messages), *_of_collectives(layout)])
+    holds = _table(layout.holds["source"], layout.holds["target"], is_optional=True)
+    return np.concatenate([*_of_messages(layout.messages), *_of_collectives(layout), holds])
 
 
 def _of_messages(messages: trace.Table) -> list[trace.Table]:
@@ -82,7 +83,7 @@ def _of_collectives(layout: trace.Layout) -> list[trace.Table]:
     roots = layout.collectives["root"][members["collective"]]
     is_root = members["entering"] == roots
     needs_all = (operations == Operation.ALL_TO_ALL) | ((operations == Operation.ALL_TO_ROOT) & is_root)
-    has_root = (operations != Operation.ALL_TO_ALL) & ~is_root
+    has_root = np.isin(operations, (Operation.ROOT_TO_ALL, Operation.ALL_TO_ROOT)) & ~is_root
     return [
         _table(layout.cell_count + members["collective"], members["completing"], is_optional=~needs_all),
         _table(

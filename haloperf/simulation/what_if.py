@@ -102,8 +102,21 @@ def no_collectives(schedule: Schedule) -> Schedule:
 
 
 def balanced(schedule: Schedule) -> Schedule:
-    """Give every rank the mean time of each program and reduction."""
-    return evened(schedule, schedule.of_kind(*trace.COMPUTE))
+    """Give every rank the mean time of each program and reduction.
+
+    Among recorded calls, ranks may also work at places that others never reach. Each rank's work in a step is then
+    scaled to the mean as well.
+    """
+    computes = schedule.of_kind(*trace.COMPUTE)
+    schedule = evened(schedule, computes)
+    if not schedule.layout.known.sees_calls:
+        return schedule
+    (costs_s,) = schedule.costs_s(computes)
+    layout = schedule.layout
+    places = schedule.event_column("step")[computes] * layout.ranks + schedule.ranks(computes)
+    work_s = trace.summed(places, costs_s, layout.steps_per_cycle * layout.ranks).reshape(-1, layout.ranks)
+    factors = np.divide(work_s.mean(axis=1, keepdims=True), work_s, out=np.ones_like(work_s), where=work_s > 0)
+    return schedule.with_costs(computes, costs_s[None] * factors.ravel()[places])
 
 
 def evened(schedule: Schedule, chosen: trace.Mask) -> Schedule:

@@ -7,11 +7,14 @@ import msgspec
 from haloperf.workload.grid import mesh
 
 FORMAT_VERSION: Final = 1
+DEFAULT_GRID: Final = "R2B5"
+DEFAULT_LEVELS: Final = 80
 MAX_LEVELS: Final = 1000
 MAX_ALLREDUCE_VALUES: Final = 4096
 
 # Names become table rows and spreadsheet cells, so they hold no blank and start no formula.
 Name: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*\Z", max_length=200)]
+GridName: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"^R[0-9]{1,2}B[0-9]{1,2}\Z")]
 Microseconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
 FieldCount: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=64)]
 Levels: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=MAX_LEVELS)]
@@ -176,3 +179,5 @@ class Workload(_Table, frozen=True):
     imbalance: Imbalance | None = None
     device: Literal["auto", "cpu"] = "auto"  # What `--device auto` means.
     kernels: Literal["timed"] | None = None  # The default of `--kernels`.
+    grid: GridName = DEFAULT_GRID  # The defaults of `--grid` and `--levels`.
+    levels: Levels = DEFAULT_LEVELS

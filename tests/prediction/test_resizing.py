@@ -5,7 +5,7 @@ import pytest
 
 from haloperf.attribution.runs import step_series
 from haloperf.prediction import injection, resizing
-from haloperf.results import faults, run, run_layout, run_trace
+from haloperf.results import faults, run, run_layout
 from haloperf.results.trace import Kind
 from tests.support import building, constructed
 from tests.support.constructed import US, costs_with, describe, link, store
@@ -19,7 +19,7 @@ TWO_SIZES = building.TINY_WORKLOAD.replace(
 
 def resizer(folder, costs=constructed.plain_costs, description=None, **changes):
     stored = store(folder, costs, description=description or describe(mode="real"), **changes)
-    return resizing.Resizer(step_series.take(run_trace.source_of(stored, "real")).model, stored.description)
+    return resizing.Resizer(step_series.take(stored.source("real")).model, stored.description)
 
 
 def placement(ranks, owned=160, points=20, links=None, nodes=None):

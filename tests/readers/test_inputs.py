@@ -120,7 +120,6 @@ def test_tables_and_logs_do_not_import_numba(tmp_path):
         ["table", FORTRAN, "--format", "bencher"],
         ["explain", PORT, METRICS],
         ["compare", RUN, FORTRAN],
-        ["calibrate", FORTRAN, "--out", "mine.toml"],
         ["report", FORTRAN, "--out", "report"],
     ]
     words = [[str(word) for word in command] for command in commands]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from playwright import sync_api
 
-from haloperf.cli import main
+from haloperf.cli import main, run
 from haloperf.report.export import rerun_command
 from haloperf.results import reading
 from tests.support import constructed, launching
@@ -147,7 +147,7 @@ def test_a_report_replaces_only_a_report(tmp_path):
 def test_the_line_that_repeats_a_run_gives_its_settings(slow):
     description = reading.open_run(slow / "run").description
     options = main._parser().parse_args(["run", *shlex.split(rerun_command.lines(description)[-1])[6:]])
-    assert main.run.settings_of(options) == description.settings
+    assert run.settings_of(options) == description.settings
 
 
 def test_bencher_gets_nanoseconds_with_bounds(slow):

@@ -6,8 +6,8 @@ import pytest
 from haloperf.errors import InputError
 from haloperf.replay import preparation
 from haloperf.replay.exchange import links
-from haloperf.results import environment, run
-from haloperf.system import gpu_aware, launcher, placement
+from haloperf.results import environment, placement, run
+from haloperf.system import gpu_aware, launcher
 from tests.support import building, constructed
 
 RANK = constructed.describe().ranks[0]

@@ -33,14 +33,16 @@ class Python(run.Record, frozen=True):
     """The host's time. `exposed` is the cause, and `hidden` is what passes while the device is busy anyway.
 
     `headroom` is the host's wait for the device. `idle_after` is the device's idle time after each sync, largest first.
+    `bindings` is the time in which calls cross from compiled code into Python, by function and as the mean over ranks.
     """
 
     exposed: Estimate
     hidden: Estimate
     headroom: Estimate
     idle_after: dict[str, Estimate]
-    gc_s: float
-    gc_max_s: float
+    bindings: dict[str, Estimate]
+    gc_s: float | None
+    gc_max_s: float | None
     gc_max_rank: int | None
 
 
@@ -86,12 +88,17 @@ def late_rank(series: step_series.StepSeries) -> int | None:
 
 def programs(model: step_model.StepModel) -> dict[str, Estimate]:
     """Estimate each program's time per step, largest first."""
+    return _costs_by_name(model, *trace.COMPUTE)
 
+
+def _costs_by_name(model: step_model.StepModel, *kinds: trace.Kind) -> dict[str, Estimate]:
     def by_name(schedule: Schedule) -> dict[str, samples.Times]:
-        computes = schedule.of_kind(*trace.COMPUTE)
-        numbers = dict.fromkeys(schedule.event_column("name")[computes].tolist())
-        names = [schedule.layout.names[number] for number in numbers]
-        return {name: schedule.mean_cost_s(computes & schedule.named([name])) for name in names}
+        chosen = schedule.with_rows(schedule.rows[schedule.of_kind(*kinds)])
+        numbers = chosen.event_column("name")
+        return {
+            schedule.layout.names[number]: chosen.mean_cost_s(numbers == number)
+            for number in dict.fromkeys(numbers.tolist())
+        }
 
     return _largest_first(model, [by_name(schedule) for schedule in model.schedules])
 
@@ -120,13 +127,15 @@ def _python(series: step_series.StepSeries) -> Python:
     alone = series.model.changed(what_if.alone)
     idle = [idle_times.of(schedule) for schedule in alone.schedules]
     gc_s = series.gc_s
+    sees_gc = not series.model.layout.known.sees_calls
     return Python(
         exposed=series.estimate(series.by_cause["python"]),
         hidden=alone.estimate(alone.series(_hidden_host_s)),
         headroom=alone.estimate(np.concatenate([times.host_s for times in idle])),
         idle_after=_largest_first(alone, [times.streams_after_s for times in idle]),
-        gc_s=float(gc_s.mean()),
-        gc_max_s=float(gc_s.max()),
+        bindings=_costs_by_name(series.model, trace.Kind.BINDING),
+        gc_s=float(gc_s.mean()) if sees_gc else None,
+        gc_max_s=float(gc_s.max()) if sees_gc else None,
         gc_max_rank=int(gc_s.max(axis=0).argmax()) if gc_s.any() else None,
     )
 
@@ -147,13 +156,13 @@ def _communication(model: step_model.StepModel) -> Communication:
         return dict(zip(keys, map(model.estimate, np.diff(rungs_s, axis=0)), strict=False))
 
     phases: list[what_if.Phase] = []
-    if layout.known.has_phases or not layout.communication_names:
+    if layout.known.has_phases or not (layout.communication_names or layout.known.sees_calls):
         phases += what_if.EXCHANGE_PHASES
         if len(layout.collectives):
             phases.append("collective")
 
     hidden_by_overlap = None
-    if layout.known.sees_flights and layout.in_lockstep:
+    if layout.known.sees_flights and layout.in_lockstep and not layout.known.sees_calls:
         blocking = model.changed(reordering.blocking)
         blocking_s = blocking.step_s() - blocking.step_s(what_if.free_communication)
         hidden_by_overlap = model.estimate(blocking_s - (full_s - free_s))

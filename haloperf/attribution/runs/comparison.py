@@ -8,8 +8,10 @@ import numpy as np
 
 from haloperf.attribution import causes, speedup
 from haloperf.attribution.causes import Cause, Causes
+from haloperf.attribution.logs import program_names
 from haloperf.attribution.runs import explanation, launch_noise
-from haloperf.results import compatibility, provenance, reading, run
+from haloperf.results import compatibility, provenance, run
+from haloperf.results.measurement import Measurement
 from haloperf.results.statistics import Estimate
 from haloperf.simulation import what_if
 
@@ -85,7 +87,7 @@ class Comparison(run.Record, frozen=True):
         return self.verdict == "slower" and self.established_s > share * self.baseline.step.s
 
 
-def compare(baseline: reading.StoredRun, candidate: reading.StoredRun) -> Comparison:
+def compare(baseline: Measurement, candidate: Measurement) -> Comparison:
     """Compare two stored runs."""
     return compare_analyses(
         explanation.Analysis(compatibility.by_mode([baseline])),
@@ -185,6 +187,8 @@ def _is_comparable(cause: Cause, *sides: explanation.Analysis) -> bool:
     """
     if all(side.causes[cause] for side in sides):
         return True
+    if cause == "python":
+        return False
     return any(side.causes[cause] and len(side.description.ranks) > 1 for side in sides)
 
 
@@ -222,7 +226,7 @@ def _verdict(established_s: float) -> ComparisonVerdict:
 
 def _per_message(old: explanation.Analysis, new: explanation.Analysis) -> Estimate:
     """Return the change in the communication of empty messages, which varies far less than that of the bytes."""
-    if {old.mode, new.mode} != {"real"}:
+    if {old.mode, new.mode} != {"real"} or old.known.sees_calls or new.known.sees_calls:
         return _NOTHING
 
     def with_empty_messages(side: explanation.Analysis) -> Estimate:
@@ -261,6 +265,7 @@ def _scaling(old: explanation.Analysis, new: explanation.Analysis, allowances_s:
 
 def _timer_changes(old: explanation.Analysis, new: explanation.Analysis) -> tuple[TimerChange, ...]:
     before_s, after_s = _timer_medians_s(old), _timer_medians_s(new)
+    after_s = program_names.respelled(after_s, like=before_s)
     changes = []
     for name in before_s | after_s:
         baseline_s, candidate_s = before_s.get(name), after_s.get(name)
@@ -272,7 +277,7 @@ def _timer_changes(old: explanation.Analysis, new: explanation.Analysis) -> tupl
 def _timer_medians_s(analysis: explanation.Analysis) -> dict[str, float]:
     """Return each timer's median over the steps, by its name."""
     medians_s = np.median(analysis.runs[analysis.mode].timer_s(analysis.mode), axis=0).tolist()
-    names = [timer.name for timer in analysis.description.timers]
+    names = [timer.name for timer in analysis.runs[analysis.mode].timers]
     return dict(zip(names, medians_s, strict=True))
 
 

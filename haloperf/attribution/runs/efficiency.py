@@ -7,7 +7,7 @@ from haloperf.results.trace import Kind
 from haloperf.simulation import step_model, what_if
 
 # The host's time outside MPI is either the program's own code, or calls into the device's runtime.
-_OWN_CODE = (*trace.COMPUTE, Kind.LAUNCH, Kind.REDUCTION_CALL, Kind.HOST)
+_OWN_CODE = (*trace.COMPUTE, Kind.LAUNCH, Kind.REDUCTION_CALL, Kind.HOST, Kind.BINDING)
 _DEVICE_RUNTIME = (*trace.SYNCS, *trace.PACKING)
 _HOST, _STREAM = range(2)
 
@@ -50,9 +50,8 @@ class Totals:
     def add(self, measured: trace.Trace, kept: statistics.Mask) -> None:
         """Add those steps of a trace that are kept."""
         layout = measured.layout
-        # For each step of a cycle, the sum of each cell over the cycles in which that step is kept.
-        sums_s = kept.reshape(-1, layout.steps_per_cycle).T @ (measured.end_s - measured.start_s)
-        cell_s = sums_s[layout.events["step"][layout.cell_events], np.arange(layout.cell_count)]
+        is_kept = kept.reshape(-1, layout.steps_per_cycle)[:, layout.events["step"][layout.cell_events]]
+        cell_s = (measured.end_s - measured.start_s).sum(axis=0, where=is_kept)
 
         shape = (*self._times_s.shape[:2], layout.ranks)
         tracks = layout.cell_tracks

@@ -4,25 +4,43 @@ import dataclasses
 import functools
 
 from haloperf.attribution import causes
-from haloperf.attribution.runs import breakdown, efficiency, model_check, remedies, step_series, transports, warnings
+from haloperf.attribution.causes import Cause
+from haloperf.attribution.runs import (
+    breakdown,
+    efficiency,
+    model_check,
+    remedies,
+    step_series,
+    transports,
+    waiting,
+    warnings,
+)
 from haloperf.attribution.runs.model_check import Check
 from haloperf.attribution.runs.remedies import Remedy, Tolerance
-from haloperf.results import compatibility, provenance, run, run_trace, samples, statistics, trace
+from haloperf.results import compatibility, provenance, run, samples, statistics, trace
 
 
 class Explanation(provenance.Sourced, frozen=True):
-    """The split of `mode`, the fullest that was measured. What this mode cannot show is None."""
+    """The split of `mode`, the fullest that was measured. What this mode cannot show is None.
+
+    `steps` counts each mode's steps. For recorded MPI calls it is one number, that of `mode`, and only those have
+    `found_step` and `waits`.
+    """
 
     source: str
     ranks: int
     device: str
     mode: run.Mode
     step_s: float
-    steps: dict[run.Mode, int]
+    steps: dict[run.Mode, int] | int
+    steps_by_mode: dict[run.Mode, int]
+    found_step: run.FoundStep | None
     outliers: dict[run.Mode, int]
     modes: dict[run.Mode, statistics.Estimate]
     causes: causes.Causes
+    shares: dict[Cause, statistics.Share | None]
     late_rank: int | None
+    waits: tuple[waiting.Wait, ...] | None
     details: breakdown.Details
     efficiency: efficiency.Efficiency
     overlap: bool
@@ -46,9 +64,16 @@ class Analysis:
         return list(self.runs)[-1]
 
     @property
-    def description(self) -> run.Run:
+    def description(self) -> run.Description:
         """Describe the run of the fullest mode."""
         return self.runs[self.mode].description
+
+    @property
+    def listed(self) -> run.Run:
+        """Describe a run of format 1, for what needs all steps to be one list of events."""
+        if not isinstance(self.description, run.Run):
+            raise TypeError("recorded calls have no list of events")
+        return self.description
 
     @property
     def knows_communication(self) -> bool:
@@ -58,7 +83,7 @@ class Analysis:
     @functools.cached_property
     def sources(self) -> dict[run.Mode, trace.Source]:
         """Return each mode as a source of traces."""
-        return {mode: run_trace.source_of(stored, mode) for mode, stored in self.runs.items()}
+        return {mode: stored.source(mode) for mode, stored in self.runs.items()}
 
     @functools.cached_property
     def series(self) -> step_series.StepSeries:
@@ -98,7 +123,24 @@ class Analysis:
         }
         if not self.knows_communication:
             by_cause["communication"] = None
+        if not self.known.sees_python:
+            by_cause["python"] = None
         return by_cause
+
+    @property
+    def shares(self) -> dict[Cause, statistics.Share | None]:
+        """Return each cause as a share of the step. Among recorded calls, unexplained time may belong to any cause."""
+        unexplained = self.causes["unexplained"]
+        unplaced_s = max(0.0, unexplained.s) if unexplained and self.known.sees_calls else 0.0
+
+        def share_of(cause: Cause, part: statistics.Estimate) -> statistics.Share:
+            if part.low_s is None or part.high_s is None:
+                return statistics.Share(share=part.s / self.step.s, low=None, high=None)
+            low_s = 0.0 if cause == "compute" and not self.known.sees_python else part.low_s
+            high_s = part.high_s if cause == "unexplained" else part.high_s + unplaced_s
+            return statistics.Share(share=part.s / self.step.s, low=low_s / self.step.s, high=high_s / self.step.s)
+
+        return {cause: share_of(cause, part) if part else None for cause, part in self.causes.items()}
 
     @functools.cached_property
     def efficiency(self) -> efficiency.Efficiency:
@@ -138,6 +180,8 @@ class Analysis:
     def explained(self) -> Explanation:
         """Break the causes down, and rank the remedies."""
         description, model = self.description, self.series.model
+        steps = {mode: len(times) for mode, times in self.step_s.items()}
+        is_of_calls = isinstance(description, run.Calls)
         return Explanation(
             source=", ".join(dict.fromkeys(str(stored.folder) for stored in self.runs.values())),
             ranks=len(description.ranks),
@@ -145,11 +189,15 @@ class Analysis:
             provenance=description.provenance,
             mode=self.mode,
             step_s=self.step.s,
-            steps={mode: len(times) for mode, times in self.step_s.items()},
+            steps=steps[self.mode] if is_of_calls else steps,
+            steps_by_mode=steps,
+            found_step=description.step if isinstance(description, run.Calls) else None,
             outliers={mode: int((~kept).sum()) for mode, kept in self.kept.items()},
             modes=self.modes,
             causes=self.causes,
+            shares=self.shares,
             late_rank=self.late_rank,
+            waits=tuple(self.series.waits[: waiting.MOST_LISTED]) if is_of_calls else None,
             details=breakdown.of(self.series, has_messages=self.knows_communication),
             efficiency=self.efficiency,
             overlap=description.settings.overlap,

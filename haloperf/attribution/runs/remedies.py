@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Final
 
-from haloperf.results import run, statistics, trace
+from haloperf.results import run, statistics
 from haloperf.results.trace import Kind
 from haloperf.simulation import reordering, step_model, what_if
 from haloperf.simulation.schedule import Change
@@ -33,14 +33,14 @@ def ranked(model: step_model.StepModel, mode: run.Mode) -> tuple[Remedy, ...]:
     step_s = model.step_s()
     remedies = [
         Remedy(name=name, gain=model.estimate(step_s - model.step_s(change)) if can_tell else None)
-        for name, (can_tell, change) in _candidates(model.layout, mode).items()
+        for name, (can_tell, change) in _candidates(model, mode).items()
     ]
     return tuple(sorted(remedies, key=lambda remedy: -remedy.gain.s if remedy.gain else math.inf))
 
 
-def _candidates(layout: trace.Layout, mode: run.Mode) -> dict[str, tuple[bool, Change]]:
+def _candidates(model: step_model.StepModel, mode: run.Mode) -> dict[str, tuple[bool, Change]]:
     """List each remedy's change, and whether the trace knows enough to simulate it."""
-    known = layout.known
+    layout, known = model.layout, model.layout.known
     has_others = layout.ranks > 1
     moves_values = has_others and mode == "real"
     sends_messages = has_others and mode in ("real", "handshake")
@@ -49,7 +49,7 @@ def _candidates(layout: trace.Layout, mode: run.Mode) -> dict[str, tuple[bool, C
     can_move_phases = knows_transfers and layout.in_lockstep
 
     candidates: dict[str, tuple[bool, Change]] = {
-        "no-host-overhead": (True, what_if.free_host),
+        "no-host-overhead": (known.sees_python, what_if.free_host),
         "no-cfl-readback": (layout.has_streams and known.has_readbacks, what_if.no_readback),
         "no-device-sync": (
             knows_transfers and layout.has_streams and known.drains_before_exchanges,
@@ -60,7 +60,7 @@ def _candidates(layout: trace.Layout, mode: run.Mode) -> dict[str, tuple[bool, C
     }
     if moves_values and not known.has_phases:
         candidates["free-exchange"] = (True, what_if.free_communication)
-    if len(layout.collectives):
+    if any(len(schedule.layout.collectives) for schedule in model.schedules):
         candidates["no-collectives"] = (True, what_if.no_collectives)
     return candidates | {
         "perfect-balance": (has_others, what_if.balanced),

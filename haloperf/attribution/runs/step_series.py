@@ -6,7 +6,7 @@ import dataclasses
 import numpy as np
 
 from haloperf.attribution import causes
-from haloperf.attribution.runs import efficiency
+from haloperf.attribution.runs import efficiency, waiting
 from haloperf.results import samples, statistics, trace
 from haloperf.simulation import step_model, what_if
 from haloperf.simulation.schedule import Schedule
@@ -18,6 +18,7 @@ class StepSeries:
 
     model: step_model.StepModel
     totals: efficiency.Totals
+    waits: list[waiting.Wait]  # Only among recorded calls, and the longest first.
     step_s: samples.Times
     kept: statistics.Mask  # The steps that are not outliers.
     rungs_s: samples.Times  # See `causes.ladder`.
@@ -40,10 +41,13 @@ class StepSeries:
 def take(source: trace.Source) -> StepSeries:
     """Read and simulate every step."""
     totals = efficiency.Totals(kept_count=int(source.kept.sum()))
+    waits = waiting.Totals(len(source.step_s))
     pieces = collections.defaultdict(list)
 
     def visit(measured: trace.Trace, schedule: Schedule, steps: slice) -> None:
         totals.add(measured, source.kept[steps])
+        if measured.layout.known.sees_calls:
+            waits.add(measured)
         compute_s = causes.compute_s(schedule)
         pieces["device_s"].append(compute_s)
         pieces["rungs_s"].append(causes.ladder(schedule, compute_s))
@@ -53,4 +57,4 @@ def take(source: trace.Source) -> StepSeries:
 
     model = step_model.load(source, visit)
     arrays = {name: np.concatenate(of_traces) for name, of_traces in pieces.items()}
-    return StepSeries(model, totals, source.step_s, source.kept, **arrays)
+    return StepSeries(model, totals, waits.longest_first(), source.step_s, source.kept, **arrays)

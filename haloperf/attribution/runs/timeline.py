@@ -1,5 +1,6 @@
 """What the host and the device of some ranks did when, on their shared clock."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
@@ -7,12 +8,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from haloperf.results import reading, run, run_trace, samples, trace
+from haloperf.results import run, samples, trace
+from haloperf.results.measurement import Measurement
 from haloperf.results.trace import Kind
 from haloperf.simulation import waits
 
 # `blocked` is the host's wait for its device, and `imbalance` its wait for a rank that has not yet arrived.
-Activity: TypeAlias = Literal["compute", "python", "communication", "imbalance", "blocked"]
+Activity: TypeAlias = Literal["compute", "python", "communication", "imbalance", "blocked", "unexplained"]
 
 
 class Span(NamedTuple):
@@ -41,12 +43,13 @@ class ShownSteps:
     """Consecutive steps of one mode. The last of them is the one that was asked for."""
 
     measured: trace.Trace
+    steps: range
     mode: run.Mode
 
     @property
-    def steps(self) -> range:
-        """Return the steps' numbers."""
-        return range(len(self.measured.steps))
+    def has_device_lane(self) -> bool:
+        """Tell whether kernels are shown apart from the host. A recording of MPI calls knows only the host."""
+        return not self.measured.layout.known.sees_calls
 
     def bounds_s(self, rank: int, step: int) -> tuple[float, float]:
         """Return the start and the end of a rank's step."""
@@ -57,10 +60,9 @@ class ShownSteps:
         """Yield the stretches of a rank's events, in order within each track."""
         layout = self.measured.layout
         cycle, step_in_cycle = divmod(step, layout.steps_per_cycle)
-        for cell in np.flatnonzero(self._cell_ranks == rank).tolist():
+        in_step = layout.events["step"][layout.cell_events] == step_in_cycle
+        for cell in np.flatnonzero((self._cell_ranks == rank) & in_step).tolist():
             event = layout.events[layout.cell_events[cell]]
-            if event["step"] != step_in_cycle:
-                continue
             for lane, activity, start_s, end_s in self._stretches(cycle, cell, event):
                 if end_s > start_s:
                     yield Span(lane, activity, layout.names[event["name"]], Kind(event["kind"]), start_s, end_s)
@@ -72,12 +74,14 @@ class ShownSteps:
         if kind in trace.WAITS:
             arrived_s = float(np.clip(self._last_arrival_s[cycle, cell], start_s, end_s))
             return [(lane, "imbalance", start_s, arrived_s), (lane, "communication", arrived_s, end_s)]
+        if kind == Kind.UNKNOWN:
+            return [(lane, "unexplained", start_s, end_s)]
         if kind in trace.SYNCS:
             return [(lane, "blocked", start_s, end_s)]
         if kind in trace.PYTHON:
             return [(lane, "python", start_s, end_s)]
         activity: Activity = "compute" if kind in trace.COMPUTE else "communication"
-        if lane == "host" and kind in (*trace.COMPUTE, Kind.PACK, Kind.UNPACK):
+        if lane == "host" and kind in (*trace.COMPUTE, Kind.PACK, Kind.UNPACK) and self.has_device_lane:
             # Work that the host does itself is drawn as a device's, so that all pictures read alike.
             host_activity: Activity = "blocked" if activity == "compute" else activity
             return [("host", host_activity, start_s, end_s), ("device", activity, start_s, end_s)]
@@ -89,16 +93,16 @@ class ShownSteps:
         cycle, step_in_cycle = divmod(step, layout.steps_per_cycle)
         sent, received = layout.messages["send_posted"], layout.messages["receive_completed"]
         is_shown = np.isin(self._cell_ranks[sent], ranks) & np.isin(self._cell_ranks[received], ranks)
+        is_shown &= layout.events["step"][layout.cell_events[received]] == step_in_cycle
+        is_shown &= layout.events["step"][layout.cell_events[sent]] >= self.steps[0] % layout.steps_per_cycle
         for sending, receiving in zip(sent[is_shown], received[is_shown], strict=True):
-            event = layout.events[layout.cell_events[receiving]]
-            if event["step"] == step_in_cycle:
-                yield Message(
-                    exchange=layout.names[event["name"]],
-                    sender=int(self._cell_ranks[sending]),
-                    receiver=int(self._cell_ranks[receiving]),
-                    sent_s=float(self.measured.start_s[cycle, sending]),
-                    received_s=float(self.measured.end_s[cycle, receiving]),
-                )
+            yield Message(
+                exchange=layout.names[layout.events["name"][layout.cell_events[receiving]]],
+                sender=int(self._cell_ranks[sending]),
+                receiver=int(self._cell_ranks[receiving]),
+                sent_s=float(self.measured.start_s[cycle, sending]),
+                received_s=float(self.measured.end_s[cycle, receiving]),
+            )
 
     @functools.cached_property
     def _cell_ranks(self) -> trace.Indices:
@@ -110,31 +114,26 @@ class ShownSteps:
         return waits.measure(self.measured).last_arrival_s
 
 
-def around(description: run.Run, first: int, count: int) -> list[int]:
+def around(stored: Measurement, first: int, count: int) -> list[int]:
     """Return a rank and those nearest to it, so that the messages between them can be shown."""
+    senders = collections.defaultdict(set)
+    for pair in stored.traffic():
+        senders[pair.receiver].add(pair.sender)
     nearest = [first]
     for rank in nearest:
         if len(nearest) < count:
-            senders = {sender for share in description.ranks[rank].shares.values() for sender in share.receives}
-            nearest += sorted(senders - set(nearest))
-    all_ranks = dict.fromkeys([*nearest, *range(len(description.ranks))])
+            nearest += sorted(senders[rank] - set(nearest))
+    all_ranks = dict.fromkeys([*nearest, *range(len(stored.description.ranks))])
     return sorted(list(all_ranks)[:count])
 
 
-def typical(stored: reading.StoredRun, mode: run.Mode, most_steps: int = 1) -> ShownSteps:
+def typical(stored: Measurement, mode: run.Mode, most_steps: int = 1) -> ShownSteps:
     """Return the step that is nearest to the median, and before it as many of its block as `most_steps` allows."""
     step_s = stored.step_s(mode)
-    block, step = stored.block_of(mode, int(np.abs(step_s - np.median(step_s)).argmin()))
-    return _shown(stored.description, mode, block.some_steps(max(0, step + 1 - most_steps), step + 1))
+    return ShownSteps(*stored.excerpt(mode, int(np.abs(step_s - np.median(step_s)).argmin()), most_steps), mode)
 
 
-def first_warmup(stored: reading.StoredRun, mode: run.Mode, most_steps: int) -> ShownSteps | None:
+def first_warmup(stored: Measurement, mode: run.Mode, most_steps: int) -> ShownSteps | None:
     """Return the mode's very first steps, if the run kept them apart."""
-    chunk = next(stored.chunks(mode, warmup=True), None)
-    if chunk is None:
-        return None
-    return _shown(stored.description, mode, chunk.some_steps(0, min(most_steps, chunk.block_steps)))
-
-
-def _shown(description: run.Run, mode: run.Mode, steps: samples.Samples) -> ShownSteps:
-    return ShownSteps(run_trace.trace_of(description, run_trace.layout_of(description, mode, steps), steps), mode)
+    excerpt = stored.warmup_excerpt(mode, most_steps)
+    return ShownSteps(*excerpt, mode) if excerpt else None

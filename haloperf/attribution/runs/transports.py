@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from haloperf.attribution.runs import step_series
-from haloperf.results import reading, run, run_trace, samples, trace
+from haloperf.results import run, samples, trace
+from haloperf.results.measurement import Measurement
 from haloperf.results.statistics import Estimate
 from haloperf.results.trace import Kind
 from haloperf.simulation import step_model
@@ -46,11 +47,11 @@ class _Timed(NamedTuple):
     exchanges: tuple[ExchangeCost, ...]
 
 
-def ranking(stored: reading.StoredRun, of_first: step_series.StepSeries) -> tuple[RankedTransport, ...]:
+def ranking(stored: Measurement, of_first: step_series.StepSeries) -> tuple[RankedTransport, ...]:
     """Rank the transports by their communication, best first. `of_first` holds the first transport's steps."""
     first, *others = stored.description.settings.transports
     timed = [_timed(first, of_first)]
-    timed += [_timed(name, step_series.take(run_trace.source_of(stored.using(name), "real"))) for name in others]
+    timed += [_timed(name, step_series.take(stored.using(name).source("real"))) for name in others]
     timed.sort(key=lambda transport: transport.communication.s)
 
     ranked = []

@@ -45,10 +45,13 @@ def _busy_core(series: step_series.StepSeries) -> str | None:
         return None
     count = int((shares >= _BUSY_CORE).sum())
     others = f" ({count:,} ranks did for over {_BUSY_CORE * 100:.0f} %)" if count > 1 else ""
+    if series.model.layout.known.sees_calls:
+        billed = "as compute and imbalance, or as communication inside an MPI call"
+    else:
+        billed = "as Python time, or as compute and imbalance inside a cpu kernel"
     return (
         f"Rank {shares.argmax()} waited for its core {shares.max() * 100:.0f} % of the time{others}. That "
-        "counts as Python time, or as compute and imbalance inside a cpu kernel. Look for another process on "
-        "the core, and check the launcher's CPU binding."
+        f"counts {billed}. Look for another process on the core, and check the launcher's CPU binding."
     )
 
 
@@ -93,6 +96,8 @@ def _few_samples(series: step_series.StepSeries, mode: run.Mode) -> str | None:
         reason = f"which leave its time uncertain by {step.margin_s / step.s * 100:.0f} %"
     else:
         return None
+    if series.model.layout.known.sees_calls:
+        return f"The recording has {units.counted(count, 'step')}, {reason}. Record a longer run."
     return (
         f"Mode {mode} has {units.counted(count, 'step')}, {reason}. Time more: in a replay, raise --steps or --budget."
     )
@@ -102,10 +107,11 @@ def _unexplained(series: step_series.StepSeries) -> str | None:
     share = series.estimate(series.by_cause["unexplained"]).s / series.estimate(series.step_s).s
     if abs(share) <= NOTABLE:
         return None
-    return (
-        f"{share * 100:+.1f} % of the step is unexplained, so each cause may be off by as much. Gaps between "
-        "kernels, another user of the GPU or ranks' clocks that disagree can do that."
-    )
+    if series.model.layout.known.sees_calls:
+        reasons = "Calls that are not modelled or not seen, or a run of very few steps, can do that."
+    else:
+        reasons = "Gaps between kernels, another user of the GPU or ranks' clocks that disagree can do that."
+    return f"{share * 100:+.1f} % of the step is unexplained, so each cause may be off by as much. {reasons}"
 
 
 def _misfit(mode: run.Mode, checks: Mapping[run.Mode, model_check.Check]) -> str | None:

@@ -12,13 +12,14 @@ import numpy as np
 
 from haloperf.attribution import causes
 from haloperf.attribution.runs import comparison, explanation
-from haloperf.results import compatibility, environment, reading, run, sweep
+from haloperf.calls import opening
+from haloperf.results import compatibility, environment, run, sweep
 from haloperf.results.provenance import Provenance
 from haloperf.results.statistics import Estimate
 
 
 @dataclasses.dataclass(frozen=True)
-class Measurement:
+class LaunchFigures:
     """What one launch measured in its fullest mode.
 
     `seen_variables` holds each distinct set of variables that a rank saw, and `ignored_variables` names those that
@@ -59,13 +60,13 @@ class Measurement:
 
 
 @functools.cache
-def measure(folder: Path) -> Measurement:
+def measure(folder: Path) -> LaunchFigures:
     """Analyse the run of a launch that has ended."""
-    analysis = explanation.Analysis(compatibility.by_mode([reading.open_run(folder)]))
+    analysis = explanation.Analysis(compatibility.by_mode([opening.open_stored(folder)]))
     description = analysis.description
     # A rank stores only those variables in which it differs from rank 0.
     deviations = {tuple(rank.environment.items()) for rank in description.ranks}
-    return Measurement(
+    return LaunchFigures(
         step=analysis.step,
         causes_s={cause: part.s if part else None for cause, part in analysis.causes.items()},
         mode=analysis.mode,
@@ -85,7 +86,7 @@ class Tally:
     """All launches of one case that have ended. Only those that worked have a measurement."""
 
     case: sweep.Case
-    measurements: Sequence[Measurement]
+    measurements: Sequence[LaunchFigures]
     statuses: Mapping[sweep.Status, int]
 
     @property

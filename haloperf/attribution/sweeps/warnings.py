@@ -24,7 +24,7 @@ def caveats(plan: sweep.SweepPlan, tallies: Sequence[cases.Tally]) -> tuple[run.
     )
 
 
-def _of_runs(measurements: Sequence[cases.Measurement]) -> Iterator[run.Caveat]:
+def _of_runs(measurements: Sequence[cases.LaunchFigures]) -> Iterator[run.Caveat]:
     """Yield the first warning of each kind, with its count. Each idle setting counts as a kind of its own."""
     groups = collections.defaultdict(list)
     for measurement in measurements:
@@ -49,7 +49,7 @@ def _idle_variables(plan: sweep.SweepPlan, tallies: Sequence[cases.Tally]) -> It
         yield run.Caveat(kind=kind, message=message)
 
 
-def _idle_reasons(case: sweep.Case, measurement: cases.Measurement) -> Iterator[tuple[run.WarningKind, str]]:
+def _idle_reasons(case: sweep.Case, measurement: cases.LaunchFigures) -> Iterator[tuple[run.WarningKind, str]]:
     for name, value in case.setting.env.items():
         stayed_unset = value is None and not any(variables.get(name) for variables in measurement.seen_variables)
         reason = measurement.why_idle(name, value)
@@ -74,7 +74,7 @@ def _missing_launches(plan: sweep.SweepPlan, tallies: Sequence[cases.Tally]) -> 
     yield run.Caveat(kind="unfinished", message=f"{message}. The same sweep command goes on with them.")
 
 
-def _unlike_buffers(measurements: Sequence[cases.Measurement]) -> Iterator[run.Caveat]:
+def _unlike_buffers(measurements: Sequence[cases.LaunchFigures]) -> Iterator[run.Caveat]:
     if {"staged", "device"} <= {measurement.buffers for measurement in measurements}:
         message = (
             "This ranks staged buffers, which are copied through the host, against device buffers, which MPI gets "

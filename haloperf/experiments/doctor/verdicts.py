@@ -6,8 +6,8 @@ from typing import Final, Literal
 
 from haloperf import units
 from haloperf.errors import InputError
-from haloperf.results import environment, run
-from haloperf.system import ghex_build, placement
+from haloperf.results import environment, placement, run
+from haloperf.system import ghex_build
 
 # The probe starts its lines of JSON with these, which sets them apart from what the launcher prints.
 SEATS_TAG: Final = "haloperf-seats:"

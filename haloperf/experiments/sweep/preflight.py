@@ -36,8 +36,9 @@ def _checked_settings(plan: sweep.SweepPlan, parse: ParseRun) -> list[run.Settin
         try:
             settings = parse(case.setting.args)
             faults.parse(settings.inject).require_ranks(case.setting.ranks or 1)
-            per_rank.make_step(load_workload(settings.workload), settings.profile or None, None, settings.levels)
-            _require_grid(settings.grid)
+            workload = load_workload(settings.workload)
+            per_rank.make_step(workload, settings.profile or None, None, settings.levels or workload.levels)
+            _require_grid(settings.grid or workload.grid)
         except InputError as error:
             values = ", ".join(f"{key} = {value}" for key, value in plan.values(case).items())
             subject = f"The sweep's case {values}" if values else "The sweep's case"
@@ -54,7 +55,7 @@ def _require_grid(grid: str) -> None:
 def _require_program(plan: sweep.SweepPlan) -> None:
     program = plan.command[0]
     is_wrapped = bool(plan.cases[0].setting.wrapper)  # A wrapper may have a PATH of its own.
-    if program != "python" and not shutil.which(program) and not is_wrapped:
+    if program not in ("python", "haloperf") and not shutil.which(program) and not is_wrapped:
         raise InputError(f"The sweep's command {program!r} is not a program on PATH. Try: python {program}")
 
 

@@ -15,9 +15,12 @@ from pathlib import Path
 import msgspec
 
 from haloperf import documents, signals, units
+from haloperf.calls import opening
 from haloperf.errors import InputError
 from haloperf.experiments import failures, launching
-from haloperf.results import environment, reading, sweep, writing
+from haloperf.results import environment, sweep, writing
+
+_NO_RUN = "The program stored no run. It must call haloperf.store, or be started by 'haloperf record --'."
 
 _log = logging.getLogger(__name__)
 
@@ -150,7 +153,7 @@ def _launch(plan: sweep.SweepPlan, launch: sweep.Launch, must_stop: Callable[[],
         return None
     failure = failures.outcome(log, ending.exit_code, ending.wall_s)
     if plan.command and ending.exit_code == 0:
-        return msgspec.structs.replace(failure, explanation="The program stored no run. It must call haloperf.store.")
+        return msgspec.structs.replace(failure, explanation=_NO_RUN)
     return failure
 
 
@@ -169,7 +172,7 @@ def _store_outcome(launch: sweep.Launch, outcome: sweep.Outcome) -> None:
 
 def _has_whole_run(folder: Path) -> bool:
     try:
-        return not reading.open_run(folder).description.stopped_by
+        return not opening.open_stored(folder).description.stopped_by
     except InputError:
         return False
 

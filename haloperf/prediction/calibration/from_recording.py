@@ -25,7 +25,7 @@ _LONGEST_NAME = 180
 
 def of_run(analysis: explanation.Analysis, cells: int | None, levels: int | None) -> from_logs.Calibration:
     """Take every call's mean over ranks and steps. The host's time goes to the program that follows it."""
-    description = analysis.description
+    description = analysis.listed
     if not description.recording:
         raise InputError(
             "This run is a replay, which has its workload already. calibrate takes a recorded run or logs."

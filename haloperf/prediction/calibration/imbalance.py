@@ -9,6 +9,7 @@ from haloperf.simulation.schedule import Change, Schedule
 from haloperf.workload import format
 
 _BISECTIONS = 10
+_CLOSE_ENOUGH = 0.002  # A share of the waiting.
 
 
 def fitted(series: step_series.StepSeries) -> format.Imbalance | None:
@@ -24,6 +25,9 @@ def fitted(series: step_series.StepSeries) -> format.Imbalance | None:
     slowest = round(1 + max(0, lead_s) / float(device_s.mean()), 4)
 
     waiting_s = _waiting_s(series, what_if.free_communication)
+    steady = format.Imbalance(slowest_rank, slowest, 0.0)
+    if added_s(series, steady, what_if.free_communication) >= (1 - _CLOSE_ENOUGH) * waiting_s:
+        return steady  # The slow rank's lead would hide any jitter, so the search below could end anywhere.
     low, high = 0.0, 1.0
     for _ in range(_BISECTIONS):
         jitter = (low + high) / 2

@@ -35,7 +35,11 @@ def as_toml(workload: format.Workload) -> str:
             return {key: pruned(item) for key, item in value.items() if item not in (None, (), {})}
         return list(map(pruned, value)) if isinstance(value, list | tuple) else value
 
-    text = _HEAD + tomli_w.dumps(msgspec.convert(pruned(msgspec.to_builtins(workload)), dict))
+    document = msgspec.convert(pruned(msgspec.to_builtins(workload)), dict)
+    for key, default in (("grid", format.DEFAULT_GRID), ("levels", format.DEFAULT_LEVELS)):
+        if document[key] == default:  # Earlier releases refuse these keys, so they are written only where needed.
+            del document[key]
+    text = _HEAD + tomli_w.dumps(document)
     loading.parse(text, "from these timers")
     return text
 

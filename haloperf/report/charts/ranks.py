@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,10 +10,12 @@ from matplotlib.lines import Line2D
 
 from haloperf import units
 from haloperf.attribution import rank_balance
+from haloperf.attribution.runs import waiting
 from haloperf.report.charts import style
 from haloperf.report.text import columns, logs
 from haloperf.results import samples, timer_report
 
+MOST_WAITS: Final = 10
 _MOST_BARS = 24
 _BAR_WIDTH = 0.38
 _BAR_SHIFT = 0.2  # A rank's work stands this far to the left of its tick, and its wait as far to the right.
@@ -73,6 +75,25 @@ def work_and_wait(ax: Axes, balance: rank_balance.Balance, per: str) -> None:
     ax.set_ylim(0, 1.18 * ax.dataLim.ymax or 1)
     style.legend(ax, {layer.label: layer.colour for layer in (*work, wait)})
     style.finish(ax, finding(balance), "rank", f"time {per} ({unit})")
+
+
+def waits(ax: Axes, longest_first: Sequence[waiting.Wait]) -> None:
+    """Draw who waits for whom, and in which call."""
+    shown = longest_first[:MOST_WAITS]
+    unit, factor = logs.unit_of(shown[0].s)
+    for row, wait in enumerate(shown):
+        ax.barh(row, wait.s * factor, height=0.66, color=style.COLOURS["imbalance"])
+        style.beside(
+            ax, f"rank {wait.rank} waits {units.format_duration(wait.s)} for rank {wait.for_rank}", wait.s * factor, row
+        )
+    style.rows(ax, [wait.where for wait in shown])
+    ax.set_xlim(0, 1.9 * ax.dataLim.xmax or 1)
+    caused_s = np.bincount([wait.for_rank for wait in longest_first], [wait.s for wait in longest_first])
+    title = f"Rank {caused_s.argmax()} is waited for most: {caused_s.max() / caused_s.sum() * 100:.0f} % of all waiting"
+    label = f"wait per step ({unit})"
+    if len(shown) < len(longest_first):
+        label += f"; {len(shown)} of {len(longest_first):,}"
+    style.finish(ax, title, label)
 
 
 def heat_map(ax: Axes, work_s: samples.Times, title: str) -> None:

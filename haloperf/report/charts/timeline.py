@@ -19,6 +19,14 @@ _MEANINGS = {
     "imbalance": "host waits for a neighbour",
     "communication": "pack, transfer, unpack",
 }
+_MEANINGS_AMONG_CALLS = {
+    "compute": "compute",
+    "python": "Python (its share of each stretch)",
+    "imbalance": "waits for another rank",
+    "communication": "communication",
+    "unexplained": "not modelled",
+}
+_MOST_ARROWS = 48
 
 
 def step(ax: Axes, shown: timeline.ShownSteps, ranks: Sequence[int], late_rank: int | None) -> None:
@@ -30,6 +38,7 @@ def step(ax: Axes, shown: timeline.ShownSteps, ranks: Sequence[int], late_rank: 
     unit, factor = logs.unit_of(whole_s)
     lane_names: list[str] = []
     busy_s = 0.0
+    activities_s: dict[str, float] = collections.defaultdict(float)
     for rank in ranks:
         bars = collections.defaultdict(list)
         for span in shown.spans(rank, last_step):
@@ -37,21 +46,40 @@ def step(ax: Axes, shown: timeline.ShownSteps, ranks: Sequence[int], late_rank: 
             bars[span.lane, span.activity].append(((span.start_s - origin_s) * factor, duration_s * factor))
             if span.lane == "device":
                 busy_s += duration_s
+            activities_s[span.activity] += duration_s
         for (lane, activity), extents in bars.items():
             top = len(lane_names) + (-0.3 if lane == "host" else 0.55)
             ax.broken_barh(extents, (top, 0.75), color=style.COLOURS[activity], linewidth=0)
-        lane_names += [f"rank {rank} (late) host" if rank == late_rank else f"rank {rank} host", "device"]
+        name = f"rank {rank} (late)" if rank == late_rank else f"rank {rank}"
+        lane_names += [f"{name} host", "device"] if shown.has_device_lane else [name]
     style.rows(ax, lane_names)
     ax.grid(visible=False)
     ax.set_xlim(0, whole_s * factor)
-    style.legend(ax, {meaning: style.COLOURS[activity] for activity, meaning in _MEANINGS.items()})
-
-    idle_share = max(0, 1 - busy_s / (ends_s - starts_s).sum())
-    title = f"In a typical step of mode {shown.mode}, the device is idle {idle_share * 100:.0f} % of the time"
+    meanings = _MEANINGS
+    if shown.has_device_lane:
+        idle_share = max(0, 1 - busy_s / (ends_s - starts_s).sum())
+        title = f"In a typical step of mode {shown.mode}, the device is idle {idle_share * 100:.0f} % of the time"
+    else:
+        meanings = {activity: meaning for activity, meaning in _MEANINGS_AMONG_CALLS.items() if activities_s[activity]}
+        waiting_share = activities_s["imbalance"] / (ends_s - starts_s).sum()
+        title = f"In a typical step, ranks wait for each other {waiting_share * 100:.0f} % of the time"
+        _draw_messages(ax, shown, ranks, origin_s, factor)
+    style.legend(ax, {meaning: style.COLOURS[activity] for activity, meaning in meanings.items()})
     rank_count = shown.measured.layout.ranks
     if len(ranks) < rank_count:
         title += f" on these {len(ranks)} of {rank_count:,} ranks"
     style.finish(ax, title, f"time since the step began ({unit})")
+
+
+def _draw_messages(ax: Axes, shown: timeline.ShownSteps, ranks: Sequence[int], origin_s: float, factor: float) -> None:
+    """Draw an arrow from the start of each send to the end of its receive, unless there are too many to see."""
+    messages = list(shown.messages(ranks, shown.steps[-1]))
+    for message in messages if len(messages) <= _MOST_ARROWS else ():
+        if message.sent_s >= origin_s:
+            sent = (message.sent_s - origin_s) * factor, ranks.index(message.sender)
+            received = (message.received_s - origin_s) * factor, ranks.index(message.receiver)
+            arrow = {"arrowstyle": "-|>", "color": style.INK, "linewidth": 0.7}
+            ax.annotate("", xy=received, xytext=sent, arrowprops=arrow, annotation_clip=False)
 
 
 def startup(ax: Axes, warmup_s: samples.Times, step_s: samples.Times, kept: Sequence[bool]) -> None:

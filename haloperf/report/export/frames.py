@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from haloperf.report.export import tables
-from haloperf.results import reading, timer_report
+from haloperf.results import timer_report
+from haloperf.results.measurement import Measurement
 
 
 def of_reports(reports: Sequence[timer_report.Report]) -> pd.DataFrame:
@@ -16,9 +17,9 @@ def of_reports(reports: Sequence[timer_report.Report]) -> pd.DataFrame:
     return frame.astype({name: float for name in frame.columns if name.endswith("_s") or name == "calls"})
 
 
-def of_samples(stored: reading.StoredRun) -> pd.DataFrame:
+def of_samples(stored: Measurement) -> pd.DataFrame:
     """Return one row per mode, transport, rank, step and timer. Steps count within their mode."""
-    timers = stored.description.timers
+    timers = stored.timers
     timer_names = np.array([timer.name for timer in timers], dtype=object)
     frames = []
     for mode, transport in stored.description.settings.variants:

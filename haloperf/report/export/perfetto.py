@@ -21,6 +21,7 @@ _SUFFIXES = {
     Kind.READBACK: " readback", Kind.SYNC: " sync", Kind.EXCHANGE_SYNC: " sync", Kind.COLLECTIVE_SYNC: " sync",
     Kind.PACK_CALL: " pack", Kind.PACK: " pack", Kind.PACK_SYNC: " pack", Kind.POST: " post", Kind.WAIT: " wait",
     Kind.UNPACK_CALL: " unpack", Kind.UNPACK: " unpack", Kind.COLLECTIVE: " collective",
+    Kind.BINDING: "", Kind.UNKNOWN: " (not modelled)",
 }  # fmt: skip
 _WAITS = {"imbalance": " (for a neighbour)", "blocked": " (for the device)"}
 
@@ -35,7 +36,7 @@ def document(runs: Sequence[tuple[compatibility.ByMode, int]]) -> dict[str, obje
     for by_mode, centre in runs:
         stored = list(by_mode.values())[-1]
         description = stored.description
-        ranks = timeline.around(description, centre, max(2, MOST_RANKS // len(runs)))
+        ranks = timeline.around(stored, centre, max(2, MOST_RANKS // len(runs)))
         pids = {rank: next(process_ids) for rank in ranks}
         prefix = f"{stored.folder}: " if len(runs) > 1 else ""
         for rank, pid in pids.items():
@@ -50,7 +51,7 @@ def document(runs: Sequence[tuple[compatibility.ByMode, int]]) -> dict[str, obje
     return {"traceEvents": events, "displayTimeUnit": "ns", "otherData": notes}
 
 
-def clock_note(description: run.Run) -> str:
+def clock_note(description: run.Description) -> str:
     """Say how well the ranks' clocks agree."""
     error_s = description.clock_error_s
     if error_s is None:

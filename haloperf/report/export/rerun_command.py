@@ -9,14 +9,18 @@ from haloperf.results import compatibility, environment, run
 _FLAGS = {"budget_s": "budget"}
 
 
-def lines(description: run.Run) -> list[str]:
+def lines(description: run.Description) -> list[str]:
     """Export the variables that the user can set, and spell out every option."""
     exports = [
         f"export {shlex.quote(name)}={shlex.quote(value)}"
         for name, value in description.environment.items()
         if not _is_set_by_launcher(name)
     ]
-    if description.recording:
+    if isinstance(description, run.Calls) and description.recording:
+        if description.settings.mode != "real":
+            exports.append(f"export {environment.MODE}={description.settings.mode}")
+        program = ["haloperf", "record", *description.options, "--", *(description.recording.command or ["PROGRAM"])]
+    elif description.recording:
         exports.append(f"export {environment.MODE}={description.settings.mode}")
         program = list(description.recording.command) or ["PROGRAM"]
     else:

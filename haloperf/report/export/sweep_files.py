@@ -48,7 +48,7 @@ def scaling_for_extrap(stored: sweep.StoredSweep, studies: Sequence[series.Serie
     return msgspec.json.Encoder().encode_lines(records).decode()
 
 
-def _measurement_cells(measurement: cases.Measurement) -> list[object]:
+def _measurement_cells(measurement: cases.LaunchFigures) -> list[object]:
     step = measurement.step
     return [
         step.s,
@@ -61,7 +61,7 @@ def _measurement_cells(measurement: cases.Measurement) -> list[object]:
     ]
 
 
-def _extrap_records(step_path: str, measurement: cases.Measurement) -> Iterator[dict[str, object]]:
+def _extrap_records(step_path: str, measurement: cases.LaunchFigures) -> Iterator[dict[str, object]]:
     """Yield the step's time, and each known cause as a callee of the step."""
     times_s = {step_path: measurement.step.s}
     for cause, cause_s in measurement.causes_s.items():

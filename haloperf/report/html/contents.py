@@ -9,7 +9,8 @@ from haloperf.attribution.runs import comparison
 from haloperf.errors import InputError
 from haloperf.readers import inputs
 from haloperf.report.html import comparisons, logs, runs, section, sweeps
-from haloperf.results import compatibility, reading, sweep
+from haloperf.results import compatibility, sweep
+from haloperf.results.measurement import Measurement
 
 MOST_INPUTS: Final = 16
 
@@ -22,7 +23,7 @@ def subjects(opened: Sequence[inputs.Input], options: dispatch.LogOptions) -> tu
     The scaling comes first, then each comparison with the first input, then the runs and logs, then the sweeps.
     """
     if not inputs.has_log(opened):
-        options.refuse_for_runs()
+        options.refuse_for_runs(opened)
     opened = inputs.distinct(opened)
     log_subjects = _log_subjects(opened, options)
     count = len(log_subjects) + len([item for item in opened if not isinstance(item, inputs.Log)])
@@ -47,7 +48,7 @@ def subjects(opened: Sequence[inputs.Input], options: dispatch.LogOptions) -> tu
 
 def _run_subjects(opened: Sequence[inputs.Input]) -> dict[int, runs.RunSubject]:
     """Return the runs' subjects by their position among the inputs. One run per mode makes a single subject."""
-    stored = {position: item for position, item in enumerate(opened) if isinstance(item, reading.StoredRun)}
+    stored = {position: item for position, item in enumerate(opened) if isinstance(item, Measurement)}
     if not stored:
         return {}
     try:

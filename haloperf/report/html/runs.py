@@ -19,7 +19,8 @@ from haloperf.report.export import perfetto, rerun_command
 from haloperf.report.html import page
 from haloperf.report.html.section import Plot, note
 from haloperf.report.text import header, verdict
-from haloperf.results import compatibility, reading, timer_report, traffic
+from haloperf.results import compatibility, timer_report
+from haloperf.results.measurement import Measurement
 from haloperf.workload.grid import partition
 
 _LANES = 4
@@ -42,7 +43,7 @@ class RunSubject:
         return self.analysis.explained()
 
     @property
-    def stored(self) -> reading.StoredRun:
+    def stored(self) -> Measurement:
         """Return the run of the fullest mode."""
         return self.runs[self.analysis.mode]
 
@@ -82,8 +83,10 @@ class RunSubject:
         modelled = [fact.cause for fact in description.provenance if fact.cause]
         yield Plot("verdict", self._verdict, basis, len(self.runs) + 2, modelled)
         yield Plot("imbalance", lambda ax: ranks.work_and_wait(ax, balance, "per step"), basis, modelled=modelled)
+        if analysis.series.waits:
+            yield Plot("waiting", self._waiting, basis, min(len(analysis.series.waits), ranks.MOST_WAITS))
         yield Plot("heat_map", self._heat_map, basis)
-        yield Plot("timers", self._timers, basis, min(len(description.timers), calls.MOST_ROWS))
+        yield Plot("timers", self._timers, basis, min(len(self.stored.timers), calls.MOST_ROWS))
         clocks = f"Timing: {perfetto.clock_note(description)}."
         yield Plot("timeline", self._timeline, f"{basis}\n{clocks}", modelled=modelled)
         yield Plot("startup", self._startup, basis)
@@ -91,6 +94,8 @@ class RunSubject:
         programs_s = {name: time.s for name, time in breakdown.programs(analysis.series.model).items() if time.s}
         if programs_s:
             axis = "modelled device time per step" if "compute" in modelled else "device time per step"
+            if analysis.known.sees_calls:
+                axis = "compute per step"
             rows = min(len(programs_s), calls.MOST_ROWS)
             yield Plot("programs", lambda ax: calls.programs(ax, programs_s, {}, axis), basis, rows)
         yield from self._plots_of_halos(balance, basis)
@@ -98,12 +103,14 @@ class RunSubject:
     def _plots_of_halos(self, balance: rank_balance.Balance, basis: str) -> Iterator[Plot | str]:
         analysis, description = self.analysis, self.analysis.description
         rank_count = len(description.ranks)
-        pairs = [pair for pair in traffic.of(description) if pair.bytes]
+        pairs = [pair for pair in self.stored.traffic() if pair.bytes]
         knows_transfers = bool(pairs and analysis.moves_halos and description.links and analysis.known.has_phases)
         if knows_transfers:
             yield Plot("exchanges", lambda ax: calls.exchanges(ax, analysis.standings, description.links), basis)
         if pairs:
             counted = "Counted from the halos, for mode real."
+            if analysis.known.sees_calls:
+                counted = "Counted from the recorded messages, as the mean over steps. Collectives are left out."
             yield Plot("traffic", lambda ax: maps.matrix(ax, pairs, rank_count), counted)
         if rank_count > 1 and not description.recording:
             yield self._map(balance, basis)
@@ -130,18 +137,19 @@ class RunSubject:
             title = "No rank stands out"
         ranks.heat_map(ax, series.alone_s, title)
 
+    def _waiting(self, ax: Axes) -> None:
+        ranks.waits(ax, self.analysis.series.waits)
+
     def _timers(self, ax: Axes) -> None:
         ranks.spread(ax, timer_report.totals_of(self.stored, self.analysis.mode))
 
     def _timeline(self, ax: Axes) -> None:
-        shown = around(self.analysis.description, self.analysis.late_rank or 0, _LANES)
+        shown = around(self.stored, self.analysis.late_rank or 0, _LANES)
         timeline.step(ax, typical(self.stored, self.analysis.mode), shown, self.analysis.late_rank)
 
     def _startup(self, ax: Axes) -> None:
-        warmup_s = [
-            step_s for chunk in self.stored.chunks(self.analysis.mode, warmup=True) for step_s in chunk.step_s()
-        ]
-        timeline.startup(ax, np.array(warmup_s), self.analysis.series.step_s, self.analysis.series.kept.tolist())
+        warmup_s = self.stored.warmup_step_s(self.analysis.mode)
+        timeline.startup(ax, warmup_s, self.analysis.series.step_s, self.analysis.series.kept.tolist())
 
     def _map(self, balance: rank_balance.Balance, basis: str) -> Plot | str:
         description = self.analysis.description

@@ -10,7 +10,9 @@ from haloperf.report.text import columns, numbers
 from haloperf.results import statistics
 
 _MOST_ROWS = 5
+_VISIBLE = 0.001  # A share of the step.
 _NAME_WIDTH = 48
+_CALL_SITE_WIDTH = 84
 _PHASES = {
     "call": "the host's time to post and to launch",
     "pack": "with any copy to the host",
@@ -25,7 +27,7 @@ def breakdown(explained: explanation.Explanation) -> list[str]:
     parts = explained.details
 
     def row(name: str, estimate: statistics.Estimate, note: str = "") -> list[str]:
-        label = columns.shortened(units.printable(name), _NAME_WIDTH)
+        label = columns.shortened(units.printable(name), _CALL_SITE_WIDTH if explained.found_step else _NAME_WIDTH)
         return [f"  {label}", *numbers.milliseconds(estimate), numbers.percent(estimate.s / explained.step_s), note]
 
     def heading(title: str) -> list[str]:
@@ -42,32 +44,49 @@ def breakdown(explained: explanation.Explanation) -> list[str]:
         return rows
 
     python = parts.python
-    worst_gc = f"at most {units.format_duration(python.gc_max_s)} in a step, on rank {python.gc_max_rank}"
+    slowest = "rank's" if explained.found_step else "device's"
     rows = [
-        ["Compute by program", "ms", "95 %", "share", ""],
+        ["Compute by place" if explained.found_step else "Compute by program", "ms", "95 %", "share", ""],
         *largest(parts.compute),
         heading("Imbalance"),
-        row("fixed", parts.imbalance.fixed, "the slowest device's lead over the mean"),
+        row("fixed", parts.imbalance.fixed, f"the slowest {slowest} lead over the mean"),
         row("moving", parts.imbalance.moving, "ranks that take turns being slow"),
-        heading("Python"),
-        row("exposed", python.exposed, "the cause"),
-        row("hidden", python.hidden, "under a busy device; no cause"),
-        row("headroom", python.headroom, "the host waits for the device"),
-        ["  garbage collector", f"{python.gc_s * 1e3:.2f}", "", "", worst_gc if python.gc_max_s else "no pause"],
     ]
+    if waits := [wait for wait in explained.waits or () if wait.s > _VISIBLE * explained.step_s]:
+        rows.append(heading("Who waits for whom"))
+        for wait in waits[:_MOST_ROWS]:
+            measured = statistics.Estimate(s=wait.s, low_s=None, high_s=None)
+            label, time, _, *rest = row(f"rank {wait.rank} for {wait.for_rank} in {wait.where}", measured)
+            rows.append([label, time, "", *rest])
+    if python.gc_s is not None and python.gc_max_s is not None:
+        worst_gc = f"at most {units.format_duration(python.gc_max_s)} in a step, on rank {python.gc_max_rank}"
+        rows += [
+            heading("Python"),
+            row("exposed", python.exposed, "the cause"),
+            row("hidden", python.hidden, "under a busy device; no cause"),
+            row("headroom", python.headroom, "the host waits for the device"),
+            ["  garbage collector", f"{python.gc_s * 1e3:.2f}", "", "", worst_gc if python.gc_max_s else "no pause"],
+        ]
+    if python.bindings:
+        rows += [heading("Python: crossing from compiled code"), *largest(python.bindings)]
     if python.idle_after:
         rows += [heading("Idle device, by the sync before it"), *largest(python.idle_after)]
     communication = parts.communication
     if communication and communication.exchanges and explained.ranks > 1:
-        rows += [heading("Communication by exchange"), *largest(communication.exchanges)]
+        rows += [
+            heading(f"Communication by {'call' if explained.found_step else 'exchange'}"),
+            *largest(communication.exchanges),
+        ]
         if communication.phases:
             rows.append(heading("Communication by phase"))
         rows += [row(phase, estimate, _PHASES[phase]) for phase, estimate in communication.phases.items()]
         if hidden := communication.hidden_by_overlap:
             rows.append(row("hidden by overlap", hidden, "no cause"))
     lines = columns.aligned(rows, "<>>><", indent="")
-    if parts.steps < explained.steps[explained.mode]:
-        lines.append(f"Parts and remedies rest on {parts.steps:,} of the {explained.steps[explained.mode]:,} steps.")
+    if parts.steps < explained.steps_by_mode[explained.mode]:
+        lines.append(
+            f"Parts and remedies rest on {parts.steps:,} of the {explained.steps_by_mode[explained.mode]:,} steps."
+        )
     return [*lines, "", *_efficiencies(explained)]
 
 

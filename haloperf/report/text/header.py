@@ -10,20 +10,55 @@ from haloperf.results import run
 
 _PLURALS = {"cell": "cells", "edge": "edges", "vertex": "vertices"}
 _LABEL_WIDTH = 80
+_STEPS = {
+    "marks": "From one {} to the next.",
+    "name": "From one call of {} to the next, as --step says.",
+    "recurrence": "From one call of {} to the next; --step NAME chooses another.",
+    "nothing": "Nothing recurs, so the step is {}.",
+}
 
 
-def header(description: run.Run) -> list[str]:
+def header(description: run.Description) -> list[str]:
     """Return the settings, and the partition as the minimum, mean and maximum over the ranks."""
     nodes = units.counted(len({rank.host for rank in description.ranks}), "node")
     facts = {"Ranks": f"{len(description.ranks):,} on {nodes}, {description.libraries.get('mpi', 'no MPI')}"}
-    if description.recording:
+    if isinstance(description, run.Calls):
+        facts |= _facts_of_calls(description)
+    elif isinstance(description, run.Run) and description.recording:
         facts |= _recording_facts(description, description.recording)
-    else:
+    elif isinstance(description, run.Run):
         facts |= _replay_facts(description)
     settings = []
     for label, text in facts.items():
         settings += columns.paragraph(text, f"{label + ':':10}")
     return columns.joined([settings, _partition(description)])
+
+
+def _facts_of_calls(description: run.Calls) -> dict[str, str]:
+    step = description.step
+    command = description.recording.command if description.recording else ()
+    counts = (
+        f"Seen {units.counted(step.seen, 'time')}, with {description.calls_per_step:,.1f} MPI calls a rank in each."
+    )
+    if step.warmup:
+        counts += f" The first {'is' if step.warmup == 1 else f'{step.warmup} are'} left out as warm-up."
+    spans = [f"{units.format_duration(step.counted_s)} in these steps"]
+    left_out = {
+        "of set-up after MPI_Init": step.before_s,
+        "of warm-up": step.warmup_s,
+        "after the last step": step.after_s,
+    }
+    for place, span_s in left_out.items():
+        if span_s:
+            spans.append(f"{units.format_duration(span_s)} {place}")
+    facts = {
+        "Program": shlex.join(command) or "unknown",
+        "Step": f"{_STEPS[step.chosen_by].format(step.name)} {counts}",
+        "Covered": ", ".join(spans),
+    }
+    if description.stopped_by:
+        facts["Partial"] = f"stopped by {description.stopped_by}"
+    return {label: units.printable(text) for label, text in facts.items()}
 
 
 def _recording_facts(description: run.Run, recording: run.Recording) -> dict[str, str]:
@@ -53,7 +88,7 @@ def _replay_facts(description: run.Run) -> dict[str, str]:
     return facts
 
 
-def _device(description: run.Run) -> str:
+def _device(description: run.Description) -> str:
     device: str = description.settings.device
     if gpus := {rank.gpu.name for rank in description.ranks if rank.gpu}:
         device += f" ({', '.join(sorted(gpus))})"
@@ -87,7 +122,7 @@ def _options(settings: run.Settings) -> str:
     return ", ".join(options)
 
 
-def _halo_checks(description: run.Run) -> str:
+def _halo_checks(description: run.Description) -> str:
     if not description.halos_checked:
         return "no halo is exchanged"
     if description.stopped_by:
@@ -95,7 +130,7 @@ def _halo_checks(description: run.Run) -> str:
     return "halos checked before and after timing"
 
 
-def _partition(description: run.Run) -> list[str]:
+def _partition(description: run.Description) -> list[str]:
     """Lay out the ranks' points, neighbours and bytes. A recording may know none of them."""
     rows = [*_point_rows(description.ranks), *_byte_rows(description)]
     if not rows:
@@ -120,7 +155,7 @@ def _neighbour_count(rank: run.Rank) -> int:
     return len({sender for share in rank.shares.values() for sender in share.receives})
 
 
-def _byte_rows(description: run.Run) -> list[list[str]]:
+def _byte_rows(description: run.Description) -> list[list[str]]:
     """Return the bytes that a rank receives in each exchange. Exchanges that are alike share a row."""
     names_by_exchange = collections.defaultdict(list)
     for name, exchange in description.exchanges.items():

@@ -80,7 +80,7 @@ def captioned(timers: timer_report.Report) -> list[str]:
     return [*columns.paragraph(_caption(timers)), "", *table(timers), *columns.paragraph(_clocks(timers), " ")]
 
 
-def dated(source: str, description: run.Run) -> list[str]:
+def dated(source: str, description: run.Description) -> list[str]:
     """Name a run, with its start and end as `date` spells them. probtest needs two such lines."""
     return [
         *columns.paragraph(source, "Run:      "),

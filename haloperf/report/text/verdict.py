@@ -22,6 +22,18 @@ _CAUSES = {
     "communication": "what a free exchange would save",
     "unexplained": "measured minus all of the above",
 }
+# The same in the words that fit a recording of MPI calls, which knows no device and no replay's options.
+_CAUSES_AMONG_CALLS = _CAUSES | {
+    "compute": "native time between MPI calls, mean over ranks",
+    "python": "time in the interpreter, and waiting for that",
+    "communication": "what free MPI calls would save",
+}
+_REMEDIES_AMONG_CALLS = {
+    "no-host-overhead": ("no Python overhead", "the interpreter takes no time"),
+    "free-exchange": ("free communication", "the most that a faster library or network can gain"),
+    "no-collectives": ("no collectives", "the most that fewer of them can gain"),
+    "perfect-balance": ("perfect balance", "every rank has the mean work"),
+}
 REMEDIES = {
     "no-host-overhead": ("no host overhead", "launches cost the host nothing"),
     "no-cfl-readback": ("no CFL read-back", "the maximum stays on the device (--cfl device)"),
@@ -70,8 +82,8 @@ def mode_rows(explained: explanation.Explanation) -> list[list[str]]:
     rows = [["Step time", "ms", "95 %", "steps", ""]]
     lesser = None
     for mode, estimate in explained.modes.items():
-        steps = explained.steps[mode]
-        note = _MODES[mode]
+        steps = explained.steps_by_mode[mode]
+        note = "the mean of all steps" if explained.found_step and len(explained.modes) == 1 else _MODES[mode]
         if lesser is not None and not estimate.minus(lesser).exceeds(_INVISIBLE * estimate.s):
             note += ": no measurable difference"
         rows.append([f"  {mode}", *numbers.milliseconds(estimate), f"{steps - explained.outliers[mode]}/{steps}", note])
@@ -83,11 +95,13 @@ def cause_rows(explained: explanation.Explanation) -> list[list[str]]:
     """Return the titles, then each cause."""
     rows = [[f"Causes in {explained.mode}", "ms", "95 %", "share", ""]]
     hidden_s = explained.details.python.hidden.s
+    meanings = _CAUSES_AMONG_CALLS if explained.found_step else _CAUSES
     for cause, part in explained.causes.items():
         if part is None:
-            rows.append([f"  {cause}", "unknown", "", "", "needs mode real or all"])
+            reason = "not sampled; any is inside compute" if cause == "python" else "needs mode real or all"
+            rows.append([f"  {cause}", "unknown", "", "", reason])
             continue
-        note = "empty messages only" if (cause, explained.mode) == ("communication", "handshake") else _CAUSES[cause]
+        note = "empty messages only" if (cause, explained.mode) == ("communication", "handshake") else meanings[cause]
         if cause == "python" and hidden_s > _NEGLIGIBLE * explained.step_s:
             note += f" ({units.format_duration(hidden_s)} more is hidden)"
         rows.append([f"  {cause}", *numbers.milliseconds(part), numbers.percent(part.s / explained.step_s), note])
@@ -98,12 +112,14 @@ def remedies(explained: explanation.Explanation) -> tuple[list[list[str]], str]:
     """Return the titles and the remedies that gain anything, and a note on the rest."""
     rows = [["What to fix first (modelled)", "ms saved", "95 %", "share", ""]]
     useless = []
+    words = REMEDIES | _REMEDIES_AMONG_CALLS if explained.found_step else REMEDIES
     for remedy in explained.remedies:
-        name, note = REMEDIES[remedy.name]
+        name, note = words[remedy.name]
         gain = remedy.gain
         if gain is None:
             continue
-        is_beyond_noise = gain.exceeds() or gain.low_s is None  # One step cannot show any noise.
+        # One step cannot show any noise. Where steps differ, as with a rare checkpoint, a wide interval is no noise.
+        is_beyond_noise = gain.exceeds() or gain.low_s is None or explained.found_step is not None
         if is_beyond_noise and gain.s > _INVISIBLE * explained.step_s:
             rows.append([f"  {name}", *numbers.milliseconds(gain), numbers.percent(gain.s / explained.step_s), note])
         else:
@@ -117,7 +133,8 @@ def remedies(explained: explanation.Explanation) -> tuple[list[list[str]], str]:
             for tolerance in explained.latency_tolerance
         ]
         notes.append(f"Added latency would slow the step: {', '.join(limits)}.")
-    notes.append(model_check(explained.mode, explained.model_check))
+    if len(explained.modes) > 1 or not explained.found_step:
+        notes.append(model_check(explained.mode, explained.model_check))
     return rows if len(rows) > 1 else [], " ".join(notes)
 
 
@@ -147,6 +164,7 @@ def sentences(explained: explanation.Explanation) -> list[str]:
     return [
         *headline(explained.causes, explained.step_s),
         *_who_is_late(explained),
+        *_longest_wait(explained),
         *_what_overlap_hides(explained),
         *_reservations(explained),
     ]
@@ -162,6 +180,15 @@ def _who_is_late(explained: explanation.Explanation) -> Iterator[str]:
         yield f"The others wait for rank {explained.late_rank}."
 
 
+def _longest_wait(explained: explanation.Explanation) -> Iterator[str]:
+    if explained.waits and explained.waits[0].s > _NEGLIGIBLE * explained.step_s:
+        wait = explained.waits[0]
+        yield (
+            f"The longest wait is rank {wait.rank}'s for rank {wait.for_rank}, {units.format_duration(wait.s)} a step "
+            f"in {units.printable(wait.where)}."
+        )
+
+
 def _what_overlap_hides(explained: explanation.Explanation) -> Iterator[str]:
     parts, exposed = explained.details.communication, explained.causes["communication"]
     if explained.overlap and explained.transport and exposed and parts and parts.hidden_by_overlap:
@@ -173,7 +200,7 @@ def _what_overlap_hides(explained: explanation.Explanation) -> Iterator[str]:
 def _reservations(explained: explanation.Explanation) -> Iterator[str]:
     if len(explained.transports) > 1:
         yield f"These causes and remedies are for {explained.transport}."
-    if explained.ranks == 1:
+    if explained.ranks == 1 and not explained.found_step:
         yield "On one rank the exchange points do nothing, so all modes are the same."
     elif explained.mode != "real":
         yield f"Mode {explained.mode} moves no halo values, so a real step is slower than this."

@@ -1,0 +1,1 @@
+"""Turning the MPI calls of a recorded program into steps, traces and timers."""

@@ -1,0 +1,166 @@
+"""Putting all ranks on one clock afterwards, since the recorder lets no ranks meet.
+
+Nothing arrives before it is sent. Each message thus bounds the difference of two clocks from one side, and a collective
+from both. Any differences within those bounds give the same causes, because a step's length does not depend on them.
+Clocks also drift, so the differences are found anew for each short part of the run.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from haloperf.calls import holding, job, matching
+from haloperf.calls.job import NO_CALL
+from haloperf.results import samples, trace
+
+_SHORTEST_PART_S = 0.05
+_MOST_PARTS = 2000
+# Every transfer takes some time, so the shifts keep clear of the bounds if they can. If drift within a part has made
+# the bounds cross, they may be missed a little.
+_SLACKS_S = (-2e-5, -2e-6, -2e-7, 2e-6, 2e-5)
+_MOST_SLACK_S = 1e-3  # A message that seems to arrive earlier than this was matched wrongly.
+_EXACT_S = 1e-9
+
+# The clock `later` read `gap_s` more at some moment than the clock `earlier` had read at a moment before it. If that
+# order is only likely, the bound is a guess.
+_BOUND = np.dtype([("earlier", "i4"), ("later", "i4"), ("gap_s", "f8"), ("time_s", "f8"), ("is_guess", "?")])
+
+
+class Alignment(NamedTuple):
+    """`error_s` is the most that two ranks' times can be off, or None if nothing bounds that.
+
+    `slack_s` is by how much a message may seem to arrive before it is sent.
+    """
+
+    error_s: float | None
+    slack_s: float
+
+
+def aligned(recorded: job.Job, matches: matching.Matches) -> tuple[job.Job, Alignment]:
+    """Return the job on the clock of rank 0."""
+    names = list(dict.fromkeys(rank.clock for rank in recorded.ranks))
+    if len(names) == 1:
+        return recorded, Alignment(error_s=0.0, slack_s=0.0)
+    rank_clocks = np.array([names.index(rank.clock) for rank in recorded.ranks])
+    shifted = dataclasses.replace(recorded, calls=recorded.calls.copy(), usage=recorded.usage.copy())
+    calls = shifted.calls
+    clocks = rank_clocks[calls["rank"]]
+    bounds = np.concatenate(
+        [*_of_messages(matches.messages, calls, clocks), *_of_members(matches.members, calls, clocks)]
+    )
+    bounds = bounds[bounds["earlier"] != bounds["later"]]
+    times_s, shifts_s, alignment = _shifts(bounds[np.argsort(bounds["time_s"])], len(names))
+
+    for rank, clock in enumerate(rank_clocks):
+        own_calls, own_usage = calls[recorded.calls_of(rank)], shifted.usage_of(rank)
+        for column in (own_calls["start_s"], own_calls["end_s"], own_usage["time_s"]):
+            column += np.interp(column, times_s, shifts_s[:, clock])
+    return shifted, alignment
+
+
+def _bounds(
+    calls: trace.Table, clocks: trace.Indices, begun: trace.Indices, ended: trace.Indices, *, is_guess: bool = False
+) -> trace.Table:
+    """Say that some calls began before others ended."""
+    ended_s = calls["end_s"][ended]
+    gap_s = ended_s - calls["start_s"][begun]
+    columns = {"earlier": clocks[begun], "later": clocks[ended], "gap_s": gap_s, "time_s": ended_s}
+    return trace.table(_BOUND, len(begun), is_guess=is_guess, **columns)
+
+
+def _of_messages(messages: trace.Table, calls: trace.Table, clocks: trace.Indices) -> list[trace.Table]:
+    """A send that blocked for long has most likely waited for its receive."""
+    duration_s = calls["end_s"] - calls["start_s"]
+    is_blocking = (messages["send_completed"] == messages["send_posted"]) & (messages["receive_posted"] != NO_CALL)
+    is_alone = ~np.isin(messages["send_posted"], messages["receive_completed"])
+    blocked = messages[
+        is_blocking & is_alone & (duration_s[messages["send_posted"]] > holding.longest_transfer_s(messages))
+    ]
+    return [
+        _bounds(calls, clocks, messages["send_posted"], messages["receive_completed"]),
+        _bounds(calls, clocks, blocked["receive_posted"], blocked["send_completed"], is_guess=True),
+    ]
+
+
+def _of_members(members: trace.Table, calls: trace.Table, clocks: trace.Indices) -> list[trace.Table]:
+    """Bound each member against one pivot: the root, or else the member that stayed shortest and so came last."""
+    members = members[members["completing"] != NO_CALL]
+    stay_s = calls["end_s"][members["completing"]] - calls["start_s"][members["entering"]]
+    order = np.lexsort((stay_s, ~members["is_root"], members["collective"]))
+    pivots = members[order[np.searchsorted(members["collective"][order], members["collective"])]]
+    operations = members["operation"]
+    is_to_all = np.isin(operations, (trace.Operation.ALL_TO_ALL, trace.Operation.ROOT_TO_ALL))
+    is_from_all = np.isin(operations, (trace.Operation.ALL_TO_ALL, trace.Operation.ALL_TO_ROOT))
+    return [
+        _bounds(calls, clocks, pivots["entering"][is_to_all], members["completing"][is_to_all]),
+        _bounds(calls, clocks, members["entering"][is_from_all], pivots["completing"][is_from_all]),
+    ]
+
+
+def _shifts(bounds: trace.Table, clock_count: int) -> tuple[samples.Times, samples.Times, Alignment]:
+    """Return some moments, and what must be added to each clock at each of them."""
+    if not len(bounds):
+        return np.zeros(1), np.zeros((1, clock_count)), Alignment(error_s=None, slack_s=0.0)
+    part_s = max(_SHORTEST_PART_S, np.ptp(bounds["time_s"]) / _MOST_PARTS)
+    parts = np.split(bounds, np.flatnonzero(np.diff(bounds["time_s"] // part_s)) + 1)
+    times_s = np.array([part["time_s"].mean() for part in parts])
+    tightest = [_tightest(part) for part in parts]
+
+    # Each part starts from its neighbour's answer. The way back gives the first parts what later ones have found out.
+    shifts_s = np.zeros((len(parts), clock_count))
+    current_s = shifts_s[0]
+    for index in [*range(len(parts)), *reversed(range(len(parts)))]:
+        current_s = shifts_s[index] = _nearest_possible(current_s, tightest[index])
+    return times_s, shifts_s, _quality(bounds, times_s, shifts_s)
+
+
+def _tightest(bounds: trace.Table) -> trace.Table:
+    """Keep the smallest gap for each pair of clocks."""
+    groups = job.group_numbers(bounds["earlier"], bounds["later"], bounds["is_guess"])
+    order = np.lexsort((bounds["gap_s"], groups))
+    return np.asarray(bounds[order[np.unique(groups[order], return_index=True)[1]]])
+
+
+def _nearest_possible(shifts_s: samples.Times, bounds: trace.Table) -> samples.Times:
+    """Move the shifts as little as the bounds demand. If the bounds contradict each other, leave them as they are."""
+    for chosen in (bounds, bounds[~bounds["is_guess"]]):
+        for slack_s in _SLACKS_S:
+            raised_s = _raised(shifts_s, chosen["earlier"], chosen["later"], chosen["gap_s"] + slack_s)
+            if raised_s is not None:
+                return np.asarray(raised_s - raised_s[0])
+    return shifts_s
+
+
+def _raised(
+    shifts_s: samples.Times, earlier: trace.Indices, later: trace.Indices, gap_s: samples.Times
+) -> samples.Times | None:
+    """Raise shifts until no gap is negative, as Bellman and Ford do. Return None if that never ends."""
+    shifts_s = shifts_s.copy()
+    for _ in range(len(shifts_s) + 1):
+        needed_s = shifts_s[earlier] - gap_s
+        if not (needed_s > shifts_s[later] + _EXACT_S).any():
+            return shifts_s
+        np.maximum.at(shifts_s, later, needed_s)
+    return None
+
+
+def _quality(bounds: trace.Table, times_s: samples.Times, shifts_s: samples.Times) -> Alignment:
+    """Find how far the clocks could still be moved against each other, and how far the bounds are missed."""
+    bounds = bounds[~bounds["is_guess"]]
+    position = np.interp(bounds["time_s"], times_s, np.arange(len(times_s)))
+    before = position.astype(int)
+    after, weight = np.minimum(before + 1, len(times_s) - 1), position - before
+    for sign, clocks in ((1, bounds["later"]), (-1, bounds["earlier"])):
+        bounds["gap_s"] += sign * ((1 - weight) * shifts_s[before, clocks] + weight * shifts_s[after, clocks])
+    slack_s = float(np.clip(-bounds["gap_s"].min(initial=0), 0, _MOST_SLACK_S))
+
+    tightest = _tightest(bounds)
+    room_s = np.maximum(tightest["gap_s"], 0)
+    only_first_s = np.where(np.arange(shifts_s.shape[1]) == 0, 0, -np.inf)
+    lowest_s = [
+        _raised(only_first_s, tightest[first], tightest[second], room_s)
+        for first, second in (("earlier", "later"), ("later", "earlier"))
+    ]
+    error_s = slack_s - sum(float(reach_s.min()) for reach_s in lowest_s if reach_s is not None)
+    return Alignment(error_s if np.isfinite(error_s) else None, slack_s)

@@ -1,0 +1,114 @@
+"""A job's MPI calls as a measurement that every command takes."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from haloperf.calls import clocks, describing, events, job, matching, steps, timers, tracing
+from haloperf.results import measurement, run, samples, tally, trace, traffic
+
+_CALLS_PER_BLOCK = 60_000  # A trace of this size fits into the processor's cache in large part.
+_FEWEST_BLOCK_STEPS = 10  # A simulation starts all ranks together, which matters in a short block.
+
+
+class RecordedCalls(measurement.Measurement):
+    """Matches the messages, aligns the clocks, and finds the steps. `step` overrides the recording's choice."""
+
+    description: run.Calls
+
+    def __init__(self, recorded: job.Job, step: str | None = None) -> None:
+        matches = matching.of(recorded)
+        self.job, alignment = clocks.aligned(recorded, matches)
+        self.matches = matching.without_impossible(matches, self.job.calls, alignment.slack_s)
+        self.steps = steps.of(self.job, self.matches, step or recorded.launch.step)
+        self.labels = events.Labels(self.job, self.matches, self.steps)
+        self.folder = recorded.folder
+        self.description = describing.of(self.job, self.steps, self.labels, alignment)
+
+    def blocks(self, mode: run.Mode, *, warmup: bool = False) -> list[steps.Series]:
+        """Split a mode's steps into pieces that are analysed one at a time."""
+        all_series = filter(None, [self.steps.warmup]) if warmup else self.steps.counted
+        calls_per_step = max(1.0, self.description.calls_per_step) * len(self.job.ranks)
+        most_steps = max(_FEWEST_BLOCK_STEPS, _CALLS_PER_BLOCK / calls_per_step)
+        blocks: list[steps.Series] = []
+        for series in all_series:
+            if series.mode == mode:
+                ends = np.linspace(0, series.count, math.ceil(series.count / most_steps) + 1).astype(int)
+                blocks += map(series.some, ends[:-1].tolist(), ends[1:].tolist())
+        return blocks
+
+    @functools.cached_property
+    def _tracer(self) -> tracing.Tracer:
+        return tracing.Tracer(self.job, self.matches, self.labels, self.steps)
+
+    @functools.cached_property
+    def _timers(self) -> timers.Timers:
+        return timers.Timers.of(self.job, self.labels)
+
+    @property
+    def timers(self) -> Sequence[run.TimerHeading]:
+        """List the regions, the call sites and the work between them."""
+        return self._timers.headings
+
+    def source(self, mode: run.Mode) -> trace.Source:
+        """Return the steps of one mode. A program's steps may differ in their work, so none is an outlier."""
+
+        def traces() -> Iterator[trace.Trace]:
+            return map(self._tracer.trace_of, self.blocks(mode))
+
+        return trace.Source(self.step_s(mode), steps_vary=True, traces=traces)
+
+    def step_s(self, mode: run.Mode) -> samples.Times:
+        """Return the slowest rank's time for each step."""
+        return np.concatenate([block.step_s for block in self.blocks(mode)])
+
+    def warmup_step_s(self, mode: run.Mode) -> samples.Times:
+        """Return the same for the warm-up."""
+        return np.concatenate([[], *(block.step_s for block in self.blocks(mode, warmup=True))])
+
+    def excerpt(self, mode: run.Mode, step: int, most_steps: int) -> measurement.Excerpt:
+        """Trace one more step on each side, so that the messages that cross into them are there."""
+        for block in self.blocks(mode):
+            if step < block.count:
+                first = max(0, step - most_steps)
+                shown = range(max(0, step + 1 - most_steps) - first, step + 1 - first)
+                return measurement.Excerpt(self._tracer.trace_of(block.some(first, step + 2)), shown)
+            step -= block.count
+        raise IndexError(step)
+
+    def warmup_excerpt(self, mode: run.Mode, most_steps: int) -> measurement.Excerpt | None:
+        """Trace the first steps."""
+        for block in self.blocks(mode, warmup=True):
+            first_steps = block.some(0, most_steps)
+            return measurement.Excerpt(self._tracer.trace_of(first_steps), range(first_steps.count))
+        return None
+
+    def tallies(self, mode: run.Mode, *, warmup: bool, host_clock: bool) -> tuple[int, list[tally.Tally]]:
+        """Return the number of steps, and each timer's calls."""
+        blocks = self.blocks(mode, warmup=warmup)
+        return sum(block.count for block in blocks), self._timers.tallies(blocks, host_clock=host_clock)
+
+    def rank_timer_s(self, mode: run.Mode) -> samples.Times:
+        """Return each timer's time, with the axes (rank, step, timer)."""
+        return np.concatenate([self._timers.rank_timer_s(block) for block in self.blocks(mode)], axis=1)
+
+    def timer_s(self, mode: run.Mode) -> samples.Times:
+        """Return each timer's time as the mean over ranks, with the axes (step, timer)."""
+        return np.concatenate([self._timers.rank_timer_s(block).mean(axis=0) for block in self.blocks(mode)])
+
+    def traffic(self) -> list[traffic.RankPair]:
+        """Return the mean step's messages, without those of collectives other than the neighbourhood ones."""
+        blocks = self.blocks(self.description.settings.modes[-1])
+        messages = self.matches.messages
+        messages = messages[steps.calls_in(self.job, blocks)[messages["receive_completed"]] & ~messages["is_probe"]]
+        ranks = self.job.calls["rank"].astype(np.int64)
+        keys = ranks[messages["send_posted"]] * len(self.job.ranks) + ranks[messages["receive_completed"]]
+        pairs, groups, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        step_count = sum(block.count for block in blocks)
+        sizes = trace.summed(groups, messages["size_bytes"], len(pairs)) / step_count
+        return [
+            traffic.RankPair(*divmod(int(pair), len(self.job.ranks)), round(size), math.ceil(count / step_count))
+            for pair, size, count in zip(pairs, sizes, counts, strict=True)
+        ]

@@ -1,0 +1,138 @@
+"""The timer table of a job: its regions, its call sites, and the work between those."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+import numpy as np
+
+from haloperf.calls import events, job, regions, steps
+from haloperf.calls.job import NO_CALL
+from haloperf.results import run, samples, tally, trace
+
+STEP_TIMER: Final = "step"
+_NO_PARENT = -1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Timers:
+    """The timers of some steps. In a region, the work is the region's own time, and has no timer of its own."""
+
+    recorded: job.Job
+    labels: events.Labels
+    headings: Sequence[run.TimerHeading]
+    numbers: trace.Indices  # The timer of each name.
+
+    @classmethod
+    def of(cls, recorded: job.Job, labels: events.Labels) -> "Timers":
+        """Find the timers and their nesting. As in ICON, one with several parents stands at the top."""
+        calls, work = recorded.calls, labels.work
+        rows = np.flatnonzero(work.in_steps)
+        marked = labels.regions.table[np.unique(work.region[rows][work.region[rows] != regions.NONE])]
+        region_names = _region_names(recorded, labels)
+        around = np.where(work.region[rows] == regions.NONE, _NO_PARENT, work.name[rows])
+        parent_names = np.where(work.region[marked["opened"]] == regions.NONE, _NO_PARENT, work.name[marked["opened"]])
+        is_call, is_loose = calls["mark"][rows] == 0, around == _NO_PARENT
+        names = np.concatenate(
+            [work.name[rows][is_loose], labels.site_names[rows][is_call], region_names[marked["name"]]]
+        )
+        parents = np.concatenate([around[is_loose], around[is_call], parent_names])
+        order = np.argsort(np.concatenate([2 * rows[is_loose], 2 * rows[is_call] + 1, 2 * marked["opened"] + 1]))
+        _, firsts = np.unique(job.group_numbers(names[order], parents[order]), return_index=True)
+
+        parents_of = collections.defaultdict(set)
+        for position in order[np.sort(firsts)]:
+            parents_of[int(names[position])].add(int(parents[position]))
+        has_kernels = set(region_names[marked["name"][calls["kernel_s"][marked["closed"]] > 0]].tolist())
+        headings = [run.TimerHeading(name=STEP_TIMER, parent=None, clock="host")]
+        numbers = np.zeros(len(labels.names), np.int32)
+        for name, parent in _depth_first(parents_of):
+            numbers[name] = len(headings)
+            headings.append(
+                run.TimerHeading(
+                    name=_unlike_the_step(labels.names[name]),
+                    parent=STEP_TIMER if parent == _NO_PARENT else _unlike_the_step(labels.names[parent]),
+                    clock="device" if name in has_kernels else "host",
+                )
+            )
+        return cls(recorded, labels, headings, numbers)
+
+    def tallies(self, blocks: Sequence[steps.Series], *, host_clock: bool) -> list[tally.Tally]:
+        """Return each timer's calls on each rank."""
+        shape = len(self.headings), len(self.recorded.ranks)
+        counts, shortest_s, longest_s, total_s = np.zeros((4, shape[0] * shape[1]))
+        shortest_s[:] = np.inf
+        for block in blocks:
+            timers, ranks, _, times_s = self._calls(block, host_clock=host_clock)
+            places = np.ravel_multi_index((timers, ranks), shape)
+            np.add.at(counts, places, 1)
+            np.add.at(total_s, places, times_s)
+            np.minimum.at(shortest_s, places, times_s)
+            np.maximum.at(longest_s, places, times_s)
+        columns = [column.reshape(shape) for column in (counts, shortest_s, longest_s, total_s)]
+        return [tally.Tally(*of_timer) for of_timer in zip(*columns, strict=True)]
+
+    def rank_timer_s(self, block: steps.Series) -> samples.Times:
+        """Return each timer's time, with the axes (rank, step, timer)."""
+        shape = len(self.recorded.ranks), block.count, len(self.headings)
+        timers, ranks, step_numbers, times_s = self._calls(block, host_clock=False)
+        places = np.ravel_multi_index((ranks, step_numbers, timers), shape)
+        return trace.summed(places, times_s, int(np.prod(shape))).reshape(shape).astype(np.float32)
+
+    def _calls(self, block: steps.Series, *, host_clock: bool) -> list[trace.Table]:
+        """Return the timer, the rank, the step and the time of each call of a timer."""
+        timed, work, calls = self.labels.events(block), self.labels.work, self.recorded.calls
+        duration_s = timed["end_s"] - timed["start_s"]
+        is_call = timed["call"] != NO_CALL
+        names = np.where(is_call, self.labels.site_names[timed["before"]], work.name[timed["before"]])
+        is_shown = (is_call | (work.region[timed["before"]] == regions.NONE)) & work.in_steps[timed["before"]]
+        # The Python and the compute of one gap are one call.
+        firsts = np.flatnonzero(
+            (np.diff(timed["before"], prepend=-1) != 0) | (np.diff(timed["step"], prepend=-1) != 0) | is_call
+        )
+        shown = firsts[is_shown[firsts] & (self.numbers[names[firsts]] > 0)]
+        sums_s = np.zeros(len(timed))
+        sums_s[firsts] = np.add.reduceat(duration_s, firsts)
+        of_events = self.numbers[names[shown]], timed["rank"][shown], timed["step"][shown], sums_s[shown]
+
+        step_numbers, ranks = np.indices((block.count, len(self.recorded.ranks))).reshape(2, -1)
+        of_steps = np.zeros_like(ranks), ranks, step_numbers, np.diff(block.bounds_s, axis=0).ravel()
+
+        # A region belongs to the step of the first event in it.
+        inside, first_events = np.unique(work.region[timed["before"]], return_index=True)
+        marked, first_events = self.labels.regions.table[inside[inside >= 0]], first_events[inside >= 0]
+        is_begun = calls["start_s"][marked["opened"]] >= block.bounds_s[0, timed["rank"][first_events]]
+        marked, first_events = marked[is_begun], first_events[is_begun]
+        region_s = calls["start_s"][marked["closed"]] - calls["start_s"][marked["opened"]]
+        kernel_s = calls["kernel_s"][marked["closed"]]
+        of_regions = (
+            self.numbers[_region_names(self.recorded, self.labels)[marked["name"]]],
+            timed["rank"][first_events],
+            timed["step"][first_events],
+            region_s if host_clock else np.where(kernel_s > 0, kernel_s, region_s),
+        )
+        return [np.concatenate(column) for column in zip(of_steps, of_events, of_regions, strict=True)]
+
+
+def _region_names(recorded: job.Job, labels: events.Labels) -> trace.Indices:
+    """Return for each name of a mark its number among the labels."""
+    numbers = {name: number for number, name in enumerate(labels.names)}
+    return np.array([numbers[name] for name in recorded.names])
+
+
+def _unlike_the_step(name: str) -> str:
+    return f"region {name}" if name in (STEP_TIMER, "total") else name
+
+
+def _depth_first(parents_of: dict[int, set[int]]) -> Iterator[tuple[int, int]]:
+    """Yield each name with its parent, and siblings in the order of their first call."""
+    children = collections.defaultdict(list)
+    for name, parents in parents_of.items():
+        (parent,) = parents if len(parents) == 1 and parents <= parents_of.keys() - {name} else (_NO_PARENT,)
+        children[parent].append(name)
+    waiting = [(name, _NO_PARENT) for name in reversed(children[_NO_PARENT])]
+    while waiting:
+        name, parent = waiting.pop()
+        yield name, parent
+        waiting += [(child, name) for child in reversed(children[name])]

@@ -1,0 +1,143 @@
+"""The time between a job's calls: what it is named, and how much of it is Python, compute or unknown."""
+
+import dataclasses
+
+import numpy as np
+
+from haloperf.calls import job, naming, regions, steps
+from haloperf.calls.facts import Mark
+from haloperf.results import samples, trace
+from haloperf.results.trace import Kind
+
+_FEWEST_SAMPLES = 20  # Places with less time than this many sampling periods are estimated together.
+_OUTLIER_DEVIATIONS = 4
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Work:
+    """Each array has a value for each of the job's calls, about the time since the call before it.
+
+    Of that time, `python_share` is the interpreter's and `unknown_share` cannot be placed. The rest is of the `kind`.
+    `region` is the innermost region that lies within a step, or NONE.
+    """
+
+    in_steps: trace.Mask
+    name: trace.Indices
+    kind: trace.Table
+    python_share: samples.Times
+    unknown_share: samples.Times
+    region: trace.Indices
+
+
+def of(recorded: job.Job, marked: regions.Regions, cut: steps.Steps, names: dict[str, int]) -> Work:
+    """Describe the time before each call. New names are added to `names`."""
+    calls = recorded.calls
+    follows = np.diff(calls["stretch"], prepend=-1) == 0
+    gap_s = np.where(follows, calls["start_s"] - np.roll(calls["end_s"], 1), 0)
+    all_series = [*([cut.warmup] if cut.warmup else []), *cut.counted]
+    in_steps = steps.calls_in(recorded, all_series) | steps.gaps_in(recorded, all_series)
+    region = _within_a_step(
+        recorded, marked, longest_s=max(np.diff(series.bounds_s, axis=0).max() for series in all_series)
+    )
+
+    python_share = _shares(_python_s(recorded, gap_s, steps.gaps_in(recorded, cut.counted)), gap_s)
+    kind = np.full(len(calls), Kind.PROGRAM, np.uint8)
+    name = _names_by_sites(recorded, in_steps & (region == regions.NONE), names)
+
+    rows = np.flatnonzero(region != regions.NONE)
+    around = marked.table[region[rows]]
+    name[rows] = np.array([names.setdefault(text, len(names)) for text in recorded.names])[around["name"]]
+    # GT4Py has timed its kernels itself, and all else in its programs is Python.
+    kernel_s = calls["kernel_s"][around["closed"]]
+    whole_s = calls["start_s"][around["closed"]] - calls["end_s"][around["opened"]]
+    python_share[rows[kernel_s > 0]] = 1 - _shares(kernel_s, whole_s)[kernel_s > 0]
+    for mark, its_kind in ((Mark.OPEN_EXCHANGE, Kind.PACK), (Mark.OPEN_BINDING, Kind.BINDING)):
+        kind[rows[around["mark"] == mark]] = its_kind
+    python_share[kind != Kind.PROGRAM] = 0
+
+    unknown_share = _shares(calls["unseen_s"], gap_s)
+    return Work(in_steps, name, kind, np.minimum(python_share, 1 - unknown_share), unknown_share, region)
+
+
+def _shares(parts_s: samples.Times, wholes_s: samples.Times) -> samples.Times:
+    shares = np.divide(parts_s, wholes_s, out=np.zeros(len(wholes_s), np.float32), where=wholes_s > 0)
+    return np.asarray(np.clip(shares, 0, 1))
+
+
+def _within_a_step(recorded: job.Job, marked: regions.Regions, longest_s: float) -> trace.Indices:
+    """Forget the regions around several steps, whose name would say less than the call sites do."""
+    start_s = recorded.calls["start_s"]
+    is_short = np.append(start_s[marked.table["closed"]] - start_s[marked.table["opened"]] <= longest_s, False)
+    return np.where(is_short[marked.innermost], marked.innermost, regions.NONE)
+
+
+def _names_by_sites(recorded: job.Job, is_wanted: trace.Mask, names: dict[str, int]) -> trace.Indices:
+    """Name the work by the MPI calls on its two sides."""
+    calls = recorded.calls
+    is_anchor = (calls["mark"] == 0) | (calls["mark"] == Mark.EDGE)
+    anchor_sites = np.where(calls["mark"] == 0, calls["site"] + 1, 0)[is_anchor].astype(np.int64)
+    following = (np.cumsum(is_anchor) - is_anchor)[is_wanted]
+    sites = [None, *recorded.sites]
+    pairs, groups = np.unique(anchor_sites[following - 1] * len(sites) + anchor_sites[following], return_inverse=True)
+    texts = [naming.of_work(*(sites[site] for site in divmod(pair, len(sites)))) for pair in pairs.tolist()]
+    numbers = np.full(len(calls), names.setdefault(naming.of_work(None, None), len(names)), np.int32)
+    numbers[is_wanted] = np.array([names.setdefault(text, len(names)) for text in texts], np.int32)[groups]
+    return numbers
+
+
+def _python_s(recorded: job.Job, gap_s: samples.Times, is_counted: trace.Mask) -> samples.Times:
+    """Estimate the interpreter's part of each gap from the samples.
+
+    A gap's own few samples are noisy, and noise that differs between ranks would look like imbalance. So each rank's
+    gaps between the same two places share one fitted line. A gap that is far off that line keeps its own samples.
+    """
+    calls = recorded.calls
+    python_s = calls["python_s"] * _slowdowns(recorded)
+    periods_s = np.array([rank.sampling_s or 0 for rank in recorded.ranks])
+    rows = np.flatnonzero(is_counted & (periods_s[calls["rank"]] > 0) & (gap_s > 0))
+    if not len(rows):
+        return np.asarray(python_s)
+    ranks, length_s, sampled_s = calls["rank"][rows], gap_s[rows], python_s[rows]
+    period_s = periods_s[ranks]
+    places = calls["site"].astype(np.int64) * len(Mark) * 2 + calls["mark"]
+    groups = job.group_numbers(ranks, places[rows - 1], places[rows])
+    is_rare = np.bincount(groups, length_s)[groups] < _FEWEST_SAMPLES * period_s
+    groups = np.where(is_rare, groups.max() + 1 + ranks, groups)
+
+    fitted_s = _fitted(groups, length_s, sampled_s, np.ones(len(rows)), is_proportional=is_rare)
+    share = np.clip(fitted_s / length_s, 0, 1)
+    # Evenly spaced samples miss one unbroken stretch by less than a period, and mixed work by a binomial's spread.
+    spread_s = period_s * np.maximum(np.sqrt(length_s / period_s * share * (1 - share)), 0.5)
+    is_usual = abs(sampled_s - fitted_s) <= _OUTLIER_DEVIATIONS * spread_s
+    fitted_s = _fitted(groups, length_s, sampled_s, is_usual.astype(float), is_proportional=is_rare)
+    python_s[rows] = np.where(is_usual, fitted_s, sampled_s)
+    return np.asarray(python_s)
+
+
+def _slowdowns(recorded: job.Job) -> samples.Times:
+    """Return by what factor waiting for a core has stretched the time around each call.
+
+    Samples count only time on a core. Without this, all the rest would be taken for compute.
+    """
+    factors = np.ones(len(recorded.calls))
+    for rank, described in enumerate(recorded.ranks):
+        usage, own = recorded.usage_of(rank), recorded.calls_of(rank)
+        if described.sampling_s and len(usage) > 1:
+            cpu_s, core_wait_s = np.diff(usage["cpu_s"]), np.diff(usage["core_wait_s"])
+            by_interval = 1 + np.maximum(core_wait_s, 0) / np.maximum(cpu_s, described.sampling_s)
+            intervals = np.searchsorted(usage["time_s"], recorded.calls["start_s"][own]) - 1
+            factors[own] = by_interval.take(intervals, mode="clip")
+    return factors
+
+
+def _fitted(
+    groups: trace.Indices, x: samples.Times, y: samples.Times, weights: samples.Times, is_proportional: trace.Mask
+) -> samples.Times:
+    """Fit a line to each group by least squares, with a slope from 0 to 1. A proportional one goes through 0."""
+
+    def mean(values: samples.Times) -> samples.Times:
+        return np.asarray((np.bincount(groups, weights * values) / np.maximum(np.bincount(groups, weights), 1))[groups])
+
+    mean_x, mean_y = mean(x), mean(y)
+    slope = _shares(mean((x - mean_x) * (y - mean_y)), mean((x - mean_x) ** 2))
+    return np.asarray(np.where(is_proportional, _shares(mean_y, mean_x) * x, mean_y + slope * (x - mean_x)))

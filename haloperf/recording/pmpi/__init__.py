@@ -1,0 +1,1 @@
+"""Recording any MPI program through a preloaded library: building that, launching the program, and its hooks."""
