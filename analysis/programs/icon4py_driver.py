@@ -6,11 +6,14 @@ number compiles the stencils. On several nodes, give a grid file that all of the
 """
 
 import argparse
+import dataclasses
 import datetime
+import re
 import tempfile
 from pathlib import Path
 
 import grid_generator
+from gt4py.next.ffront import decorator
 from icon4py.model.atmosphere.diffusion import diffusion
 from icon4py.model.atmosphere.dycore import solve_nonhydro
 from icon4py.model.common import initial_condition, model_backends, model_options, prescribed_tendencies, topography
@@ -25,6 +28,7 @@ from icon4py.model.driver import config, driver, driver_utils
 
 GRID = "R2B3"
 LEVELS = 20
+HORIZONTAL_BOUND = re.compile("horizontal_(start|end)|(start|end).*(cell|edge|vertex)|(cell|edge|vertex).*(start|end)")
 # Short for this grid, because a large CFL number makes the driver add substeps.
 SUBSTEP = datetime.timedelta(seconds=60)
 
@@ -35,10 +39,27 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--substeps", type=int, default=5, help="dycore substeps in a step (default: %(default)s)")
     parser.add_argument("--grid", type=Path, help=f"an ICON grid file (default: a generated {GRID} grid)")
     parser.add_argument("--backend", default="gtfn_cpu", choices=model_backends.BACKENDS, help="default: %(default)s")
+    parser.add_argument("--compile-late", action="store_true", help="compile only what runs, once for all ranks")
     options = parser.parse_args()
     if min(options.steps, options.substeps) < 1:
         parser.error("--steps and --substeps must be at least 1")
     return options
+
+
+def compile_late() -> None:
+    """Have GT4Py compile each variant at its first call, for any horizontal bounds.
+
+    icon4py compiles every variant beforehand, with each rank's own bounds built in. That takes four times as long.
+    """
+
+    def prepare(program: decorator.Program, offset_provider: object = None, **static: object) -> decorator.Program:
+        names = tuple(name for name in static if not HORIZONTAL_BOUND.search(name))
+        vars(program)["compilation_options"] = dataclasses.replace(
+            program.compilation_options, enable_jit=True, static_params=names
+        )
+        return program
+
+    decorator.Program.compile = prepare
 
 
 def experiment(steps: int, substeps: int, output_path: Path) -> config.ExperimentConfig:
@@ -75,6 +96,8 @@ def grid_file(folder: Path, processes: definitions.ProcessProperties) -> Path:
 
 def main() -> None:
     options = parse_options()
+    if options.compile_late:
+        compile_late()
     backend = model_options.customize_backend(program=None, backend=driver_utils.get_backend_from_name(options.backend))
     processes = definitions.get_process_properties(
         definitions.get_runtype(with_mpi=mpi_decomposition.mpi4py is not None)
