@@ -20,6 +20,7 @@ _MOST_PARTS = 2000
 # the bounds cross, they may be missed a little.
 _SLACKS_S = (-2e-5, -2e-6, -2e-7, 2e-6, 2e-5)
 _MOST_SLACK_S = 1e-3  # A message that seems to arrive earlier than this was matched wrongly.
+_READING_ERROR_S = 2e-7  # Of the recorder, on one clock.
 _EXACT_S = 1e-9
 
 # The clock `later` read `gap_s` more at some moment than the clock `earlier` had read at a moment before it. If that
@@ -41,7 +42,7 @@ def aligned(recorded: job.Job, matches: matching.Matches) -> tuple[job.Job, Alig
     """Return the job on the clock of rank 0."""
     names = list(dict.fromkeys(rank.clock for rank in recorded.ranks))
     if len(names) == 1:
-        return recorded, Alignment(error_s=0.0, slack_s=0.0)
+        return recorded, Alignment(error_s=0.0, slack_s=_READING_ERROR_S)
     rank_clocks = np.array([names.index(rank.clock) for rank in recorded.ranks])
     shifted = dataclasses.replace(recorded, calls=recorded.calls.copy(), usage=recorded.usage.copy())
     calls = shifted.calls

@@ -285,7 +285,7 @@ def _is_like_a_checkpoint(time_s: float, others_s: samples.Times) -> bool:
 
 
 def _with_slow_last_pass(recorded: job.Job, series: Series) -> Series:
-    """Tell whether a slow step at either end of the run is of a kind that comes in between too, and must count."""
+    """No marker ends the last pass through the loop. If it seems to hold a checkpoint, the program's end does."""
     ends_s = np.maximum(recorded.calls["end_s"][recorded.first_calls[1:] - 1], series.bounds_s[-1])
     longer = Series(series.mode, np.vstack([series.bounds_s, ends_s]))
     return longer if _is_like_a_checkpoint(longer.step_s[-1], series.step_s) else series

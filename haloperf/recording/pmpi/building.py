@@ -40,9 +40,10 @@ def compile_to(path: Path, more_flags: Sequence[str] = ()) -> None:
     """Build the library. Many ranks may do so at once, so each builds its own and renames it into place."""
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         built = Path(folder, path.name)
-        sources = map(str, sorted(SOURCES.glob("*.c")))
-        command = [*_compiler(), *_FLAGS, *more_flags, *sources, "-o", str(built), *_LIBRARIES]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        # As one unit, the files inline each other's functions.
+        unit = "".join(f"#include <{source.name}>\n" for source in sorted(SOURCES.glob("*.c")))
+        command = [*_compiler(), *_FLAGS, *more_flags, f"-I{SOURCES}", "-x", "c", "-", "-o", str(built), *_LIBRARIES]
+        done = subprocess.run(command, input=unit, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise InputError(
                 f"{command[0]} cannot build the recorder. Name gcc or clang in {COMPILER_VARIABLE}. It said: "

@@ -11,6 +11,7 @@
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unwind.h>
 
@@ -34,7 +35,7 @@ struct unwound {
 
 static struct node *nodes;
 static size_t node_count;
-static struct map children, frame_numbers, site_numbers;
+static struct map children, frame_numbers, site_numbers, plumbing;
 
 /* ---- The tree ---- */
 
@@ -61,7 +62,7 @@ static void add_path(const struct call *call, const struct unwound *stack, uint3
     struct node *node = made_child((word)call->function, (word)call->frame);
     for (size_t index = 0; index < stack->count; index++) {
         const word *slot = stack->slots[index];
-        if (!slot) continue;
+        if (!slot || map_get(&plumbing, stack->addresses[index], 0)) continue;
         /* Frames with arrays of varying size may have led another path through other words. */
         while (node && node->slot && node->slot != slot) node = made_child((word)node, *node->slot);
         if (!node) return;
@@ -125,6 +126,8 @@ static uint32_t native_frame(word address) {
     }
     bool is_interpreter =
         interpreter_address && dladdr(interpreter_address, &interpreter) && interpreter.dli_fbase == object.dli_fbase;
+    /* These frames are no part of a site's name, so the tree need not follow them. */
+    if (is_interpreter || strstr(path, "/libc.so") || strstr(path, "/mpi4py/")) map_put(&plumbing, address, 0, true);
     write_fact(
         "{\"type\":\"native\",\"frame\":%d,\"file\":%s,\"offset\":%d,\"size\":%d,\"modified\":%d,\"interpreter\":%v}",
         (int64_t)number, path, (int64_t)offset, (int64_t)status.st_size, (int64_t)status.st_mtime,

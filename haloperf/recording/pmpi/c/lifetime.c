@@ -57,6 +57,7 @@ void begin_recording(void) {
     if (!open_files(folder, rank)) return;
     this_thread.is_recorded = true;
     pthread_atfork(NULL, NULL, stop_in_child);
+    start_clock(!strcmp(line_of("/sys/devices/system/clocksource/clocksource0/current_clocksource", ""), "tsc"));
     describe_rank(rank, size);
     add_communicator(mpi.world, NULL);
     update_sampler();
@@ -95,7 +96,7 @@ static bool uses_gpu(void) {
 
 void end_recording(const char *how) {
     if (!is_recording || !this_thread.is_recorded) return;
-    int64_t ended_ns = now_ns();
+    int64_t ended_ns = call_time_ns();
     if (is_polling()) end_polling(NULL, ended_ns);
     stop_sampler();
     /* This carries the samples since the last call. */
@@ -124,7 +125,7 @@ static uint32_t name_number(const char *name) {
 EXPORTED void haloperf_mark(int mark, const char *name, int64_t value) {
     if (!is_recording || !this_thread.is_recorded || this_thread.depth > 0) return;
     this_thread.depth++;
-    int64_t time_ns = now_ns();
+    int64_t time_ns = call_time_ns();
     if (is_polling()) end_polling(NULL, time_ns);
     write_call(&(struct call_record){.mark = mark, .site = name_number(name), .start_ns = time_ns, .end_ns = time_ns});
     if (value) write_part(&(struct part_record){.type = VALUE, .bytes = value});

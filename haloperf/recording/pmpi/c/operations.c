@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_CHANNELS = 1 << 17 };
+enum { MOST_CHANNELS = 1 << 17, FEW_PARTS = 2, MOST_SPARES = 256 };
 
 struct operation {
     struct communicator *communicator;
@@ -21,6 +21,8 @@ struct operation {
 };
 
 static struct map by_request, channel_counts;
+static struct operation *spares[MOST_SPARES]; /* Each has room for FEW_PARTS. Taking one is cheaper than malloc. */
+static int spare_count;
 
 /* Room that grows, for what `before_call` leaves to `after_call`. */
 struct scratch {
@@ -45,14 +47,16 @@ static struct operation *operation_of(word handle) { return (struct operation *)
 static void discard(struct operation *operation) {
     if (!operation) return;
     release_communicator(operation->communicator);
-    free(operation->narrowed);
-    free(operation);
+    if (operation->narrowed) free(operation->narrowed);
+    if (spare_count < MOST_SPARES) spares[spare_count++] = operation;
+    else free(operation);
 }
 
 /* ---- Describing an operation ---- */
 
 static struct operation *new_operation(struct communicator *communicator, int most_parts) {
-    struct operation *operation = malloc(sizeof *operation + most_parts * sizeof(struct part_record));
+    size_t size = sizeof(struct operation) + (FEW_PARTS + most_parts) * sizeof(struct part_record);
+    struct operation *operation = spare_count && most_parts <= FEW_PARTS ? spares[--spare_count] : malloc(size);
     if (!operation) return NULL;
     *operation = (struct operation){.communicator = communicator};
     if (communicator) communicator->references++;

@@ -18,16 +18,16 @@ static struct {
     int64_t last_end_ns, waited_ns, worked_ns;
     int64_t python_ns; /* Of the work. The loop's own time in the interpreter is part of the wait. */
 } loop;
-static int64_t cpu_read_at_ns, cpu_ns;
+static int64_t cpu_read_at_ns, cpu_reading_ns;
 
 bool is_polling(void) { return loop.is_open; }
 
 /* Return how long the thread was off its core since the last reading. */
 static int64_t read_cpu_time(int64_t time_ns) {
     int64_t new_cpu_ns = read_clock(CLOCK_THREAD_CPUTIME_ID);
-    int64_t absent_ns = (time_ns - cpu_read_at_ns) - (new_cpu_ns - cpu_ns);
+    int64_t absent_ns = (time_ns - cpu_read_at_ns) - (new_cpu_ns - cpu_reading_ns);
     cpu_read_at_ns = time_ns;
-    cpu_ns = new_cpu_ns;
+    cpu_reading_ns = new_cpu_ns;
     return absent_ns;
 }
 

@@ -125,6 +125,11 @@ static inline word argument(const struct call *call, int letter) {
     return call->arguments[call->function->places[letter]];
 }
 
+/* ---- clock.c ---- */
+
+void start_clock(bool kernel_uses_counter);
+int64_t call_time_ns(void);
+
 /* ---- map.c: a hash map from two words to one. ---- */
 
 struct map {

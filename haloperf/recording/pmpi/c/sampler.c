@@ -18,7 +18,7 @@
 
 int64_t python_ns, unseen_ns;
 
-static const int64_t PERIOD_NS = 1131000; /* No round number, so that it keeps step with no program. */
+static const int64_t PERIOD_NS = 1709000; /* No round number, so that it keeps step with no program. */
 enum { MOST_RANGES = 4096, MOST_STACK_WORDS = 256 };
 
 enum code {

@@ -50,9 +50,9 @@ static inline int call_through(const struct symbol *symbol, const struct call *c
 static int call_and_record(const struct symbol *symbol, struct call *call) {
     const struct function *function = call->function;
     before_call(call);
-    int64_t start_ns = now_ns();
+    int64_t start_ns = call_time_ns();
     int error = call_through(symbol, call);
-    int64_t end_ns = now_ns();
+    int64_t end_ns = call_time_ns();
     int programs_errno = errno;
 
     if (!error && function->is_poll && found_nothing(call)) {
