@@ -149,7 +149,7 @@ def lammps():
     predicted = statistics.median(first.gain_s("perfect-balance") / first.analysis.step.s for first, _ in pairs)
     measured = statistics.median(1 - own_step_s(second) / own_step_s(first) for first, second in pairs)
     report_gain("LAMMPS, its `balance` command", predicted, measured, 1)
-    plant_delay("LAMMPS", balanced, OPEN_MPI, command(1), "MPI_Irecv", phase_s=0.2)
+    plant_delay("LAMMPS", balanced, OPEN_MPI, command(1), "MPI_Irecv", phase_s=0.03)
 
 
 def petsc():
@@ -164,12 +164,12 @@ def petsc():
     rows = [line.split(",") for line in (plain.folder.parent / "log.csv").read_text().splitlines()]
 
     def own_s(*events):
-        return sum(float(row[4]) for row in rows if row[1] in events) / 2 / plain.numbers(r"iterations (\d+)")[0]
+        return sum(float(row[4]) for row in rows if row[1].strip() in events) / 2 / plain.numbers(r"iterations (\d+)")[0]
 
     report_step("PETSc", plain, own_s("KSPSolve"))
     events = "VecScatterBegin", "VecScatterEnd", "VecReduceComm", "VecReduceBegin", "VecReduceEnd"
     report_mpi("PETSc", plain, plain.mpi_s(""), own_s(*events))
-    plant_delay("PETSc", plain, OPEN_MPI, command, "MPI_Iallreduce", phase_s=0.2)
+    plant_delay("PETSc", plain, OPEN_MPI, command, "MPI_Iallreduce", phase_s=0.015)
 
 
 def icon4py():

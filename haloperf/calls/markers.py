@@ -90,7 +90,8 @@ class _Chooser:
         first_row = leading[0]
         site = self._job.sites[self._job.calls["site"][first_row]]
         depth = min(marker.depth, len(site.path) - 1)
-        name = naming.callee(site, depth) + (f" in {naming.place(site.path[depth])}" if depth >= 0 else "")
+        loop = naming.first_named(site.path[: depth + 1][::-1])
+        name = naming.callee(site, depth) + (f" in {naming.place(loop)}" if loop else "")
         if marker.burst > 1:
             name += f", once in {marker.burst} calls"
         return Choice(name, chosen_by, reference, rows_of)

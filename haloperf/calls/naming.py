@@ -27,7 +27,7 @@ def of_sites(sites: Sequence[Site], used: Iterable[int]) -> dict[int, str]:
     """Name each used site by its function and its caller. Where that names several, add the callers that differ."""
     by_name = collections.defaultdict(list)
     for number in used:
-        caller = _caller(sites[number].path[::-1])
+        caller = first_named(sites[number].path[::-1])
         by_name[f"MPI_{sites[number].function}" + (f" in {place(caller)}" if caller else "")].append(number)
     names: dict[int, str] = {}
     for name, numbers in by_name.items():
@@ -35,7 +35,7 @@ def of_sites(sites: Sequence[Site], used: Iterable[int]) -> dict[int, str]:
     return names
 
 
-def _caller(outwards: tuple[Frame, ...]) -> Frame | None:
+def first_named(outwards: tuple[Frame, ...]) -> Frame | None:
     """Return the innermost frame that has a name. A stripped library has none for its private functions."""
     return next((frame for frame in outwards if frame.is_named), next(iter(outwards), None))
 
@@ -53,7 +53,7 @@ def _told_apart(name: str, paths: dict[int, tuple[Frame, ...]], depth: int) -> d
     suffixes = dict.fromkeys(sorted(by_frame), "")
     for frames, alike in by_frame.items():
         path = next(iter(alike.values()))
-        if (caller := _caller(path[depth:])) and caller is not _caller(path):
+        if (caller := first_named(path[depth:])) and caller is not first_named(path):
             suffixes[frames] = f" from {place(caller)}"
     totals, counts = collections.Counter(suffixes.values()), collections.Counter[str]()
     names: dict[int, str] = {}

@@ -104,19 +104,20 @@ def no_collectives(schedule: Schedule) -> Schedule:
 def balanced(schedule: Schedule) -> Schedule:
     """Give every rank the mean time of each program and reduction.
 
-    Among recorded calls, ranks may also work at places that others never reach. Each rank's work in a step is then
-    scaled to the mean as well.
+    Among recorded calls, ranks may work at different places, so places cannot be paired. Each rank then does the mean
+    work of a step in one piece, at the step's end.
     """
     computes = schedule.of_kind(*trace.COMPUTE)
-    schedule = evened(schedule, computes)
-    if not schedule.layout.known.sees_calls:
-        return schedule
-    (costs_s,) = schedule.costs_s(computes)
     layout = schedule.layout
-    places = schedule.event_column("step")[computes] * layout.ranks + schedule.ranks(computes)
-    work_s = trace.summed(places, costs_s, layout.steps_per_cycle * layout.ranks).reshape(-1, layout.ranks)
-    factors = np.divide(work_s.mean(axis=1, keepdims=True), work_s, out=np.ones_like(work_s), where=work_s > 0)
-    return schedule.with_costs(computes, costs_s[None] * factors.ravel()[places])
+    if not layout.known.sees_calls:
+        return evened(schedule, computes)
+    steps = schedule.event_column("step")[computes]
+    mean_s = trace.summed(steps, schedule.costs_s(computes)[0], layout.steps_per_cycle) / layout.ranks
+    places = steps * layout.ranks + schedule.ranks(computes)
+    lasts = len(places) - 1 - np.unique(places[::-1], return_index=True)[1]
+    costs_s = np.zeros((1, len(places)))
+    costs_s[0, lasts] = mean_s[steps[lasts]]
+    return schedule.with_costs(computes, costs_s)
 
 
 def evened(schedule: Schedule, chosen: trace.Mask) -> Schedule:

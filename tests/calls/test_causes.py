@@ -48,6 +48,19 @@ def test_a_slow_rank_is_imbalance_and_is_named_with_the_call_that_waits():
     assert gains_ms == {"perfect-balance": 4, "free-exchange": 0.1, "no-host-overhead": 0}
 
 
+def test_perfect_balance_also_shares_work_at_a_place_that_only_one_rank_has():
+    def script(mpi):
+        for _ in range(STEPS):
+            mpi.sendrecv(5)
+            if mpi.rank == 1:
+                mpi.work(6)
+            mpi.sendrecv(10 + mpi.rank)
+            mpi.work(10)
+
+    (gain,) = (remedy["gain"] for remedy in verdict(script)["remedies"] if remedy["name"] == "perfect-balance")
+    assert gain["s"] == pytest.approx(3e-3, rel=1e-3)
+
+
 def test_waiting_for_a_late_receiver_is_not_communication():
     assert causes_ms(verdict(late_receiver)) == {"compute": 14, "imbalance": 12, "communication": 0.2}
 
