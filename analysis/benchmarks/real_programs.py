@@ -94,6 +94,7 @@ def plant_delay(name, plain, launcher, command, function, phase_s, options=()):
     """Delay rank 1 by 30 % of the step in one phase of a run, and hold its causes against those of another phase.
 
     Half of the delay must show as compute, and none as Python, communication or unexplained. The rest is imbalance.
+    A long step seldom fits into one phase, which would bias a mean, so phases are compared by their medians.
     """
     library = harness.scratch_folder() / "delay.so"
     subprocess.run(
@@ -117,8 +118,8 @@ def plant_delay(name, plain, launcher, command, function, phase_s, options=()):
     is_whole = starts_s // phase_s == ends_s // phase_s
     calm, uneven, even = (is_whole & (starts_s // phase_s % 3 == phase) for phase in range(3))
     series = delayed.analysis.series
-    step_s = series.step_s[uneven].mean()
-    added_s = {cause: part_s[uneven].mean() - part_s[calm].mean() for cause, part_s in series.by_cause.items()}
+    step_s = np.median(series.step_s[uneven])
+    added_s = {cause: np.median(part_s[uneven]) - np.median(part_s[calm]) for cause, part_s in series.by_cause.items()}
     errors_s = [
         added_s["compute"] - delay_s / 2,
         *(added_s[cause] for cause in ("python", "communication", "unexplained")),
@@ -129,8 +130,8 @@ def plant_delay(name, plain, launcher, command, function, phase_s, options=()):
     harness.report(f"{name}: a planted delay, worst cause", max(map(abs, errors_s)) / step_s * 100, "%", at_most=3)
     harness.report(f"{name}: the slowest rank then", series.alone_s[uneven].mean(axis=0).argmax(), "", at_least=1)
     if len(series.model.kept) == len(series.step_s):
-        predicted_s = (series.model.step_s() - series.model.step_s(what_if.balanced))[uneven].mean()
-        report_gain(f"{name}, sharing that delay evenly", predicted_s, step_s - series.step_s[even].mean(), step_s)
+        predicted_s = np.median((series.model.step_s() - series.model.step_s(what_if.balanced))[uneven])
+        report_gain(f"{name}, sharing that delay evenly", predicted_s, step_s - np.median(series.step_s[even]), step_s)
 
 
 def lammps():
@@ -164,7 +165,9 @@ def petsc():
     rows = [line.split(",") for line in (plain.folder.parent / "log.csv").read_text().splitlines()]
 
     def own_s(*events):
-        return sum(float(row[4]) for row in rows if row[1].strip() in events) / 2 / plain.numbers(r"iterations (\d+)")[0]
+        return (
+            sum(float(row[4]) for row in rows if row[1].strip() in events) / 2 / plain.numbers(r"iterations (\d+)")[0]
+        )
 
     report_step("PETSc", plain, own_s("KSPSolve"))
     events = "VecScatterBegin", "VecScatterEnd", "VecReduceComm", "VecReduceBegin", "VecReduceEnd"

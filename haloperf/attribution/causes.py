@@ -42,4 +42,4 @@ def ladder(schedule: Schedule, rank_compute_s: samples.Times) -> samples.Times:
 def split(rungs_s: samples.Times, step_s: samples.Times) -> dict[Cause, samples.Times]:
     """Return what each rung adds to each step. What the last rung lacks of `step_s` is unexplained."""
     added_s = np.diff(np.column_stack([rungs_s, step_s]), prepend=0)
-    return dict(zip(CAUSES, added_s.T, strict=True))
+    return {cause: added_s[:, rung] for rung, cause in enumerate(CAUSES)}

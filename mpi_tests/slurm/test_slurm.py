@@ -92,3 +92,15 @@ def test_a_sweep_through_the_wheels_mpiexec_names_the_other_librarys_variable(sl
     done = slurm(*HALOPERF, "sweep", "s.toml", "--out", "out", cwd=tmp_path, **AS_ROOT)
     assert [row["status"] for row in statuses(tmp_path / "out")] == ["ok", "ok"], done.stdout
     assert f"ignores {foreign}; its equivalent is" in " ".join(done.stdout.split())
+
+
+def test_srun_records_a_program_into_one_folder(slurm, tmp_path):
+    program = "from mpi4py import MPI\nfor _ in range(10): MPI.COMM_WORLD.allreduce(sum(range(10**5)))"
+    record = *HALOPERF, "record", "--", "python", "-c", program
+    done = slurm("srun", "-n", 3, *record, cwd=tmp_path, SLURM_MPI_TYPE=PLUGIN)
+    assert done.returncode == 0, done.stderr
+    explained = json.loads(
+        slurm(*HALOPERF, "explain", "haloperf-runs/recording-1", "--format=json", cwd=tmp_path).stdout
+    )
+    assert explained["ranks"] == 3
+    assert explained["found_step"]["chosen_by"] == "recurrence"

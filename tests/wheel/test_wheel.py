@@ -47,5 +47,10 @@ def test_it_reads_without_mpi_and_runs_with_it(python, wheel, tmp_path):
             in call(own.with_name("mpiexec"), "-n", 2, own, "-m", "haloperf", *options, cwd=tmp_path).stdout
         )
     assert json.loads(call(*no_mpi, "explain", "cpu", "--format", "json", cwd=tmp_path).stdout)["ranks"] == 2
+    program = "from mpi4py import MPI\nfor _ in range(10): MPI.COMM_WORLD.Barrier()"
+    call(
+        own.with_name("mpiexec"), "-n", 2, haloperf, "record", "--out", "calls", "--", own, "-c", program, cwd=tmp_path
+    )
+    assert "MPI_Barrier in <module> (<string>:2)" in call(*no_mpi, "table", "calls", cwd=tmp_path).stdout
     call(*no_mpi, "report", "emulated", "--out", "report", cwd=tmp_path)
     assert {"report.html", "partition.png", "scaling.png"} <= {path.name for path in (tmp_path / "report").iterdir()}

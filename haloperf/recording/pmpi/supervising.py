@@ -38,6 +38,7 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
             # A launcher talks to MPI through descriptors that the program must inherit.
             program = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare_program)
         except OSError as error:
+            signal.pthread_sigmask(signal.SIG_SETMASK, programs_mask)
             raise InputError(f"{command[0]} cannot be started: {error.strerror}.") from error
         while program.poll() is None:
             number = signal.sigwait(_CAUGHT)
