@@ -33,13 +33,17 @@ def read_samples(run: StrPath) -> "pd.DataFrame":
 
 
 def explain(
-    *paths: StrPath, communication: Sequence[str] = (), step: str | None = None, programs: Sequence[StrPath] = ()
+    *paths: StrPath,
+    communication: Sequence[str] = (),
+    step: str | None = None,
+    programs: Sequence[StrPath] = (),
+    timers: Sequence[StrPath] = (),
 ) -> dict[str, Any]:
     """Return what `explain --format json` prints."""
     from haloperf import dispatch
     from haloperf.readers import inputs
 
-    options = dispatch.LogOptions(_listed(communication), step, programs=list(map(Path, _listed(programs))))
+    options = dispatch.LogOptions(_listed(communication), step, programs=_paths(programs), timers=_paths(timers))
     return documents.as_builtins(dispatch.explain(inputs.open_all(as_paths(paths), step), options))
 
 
@@ -47,7 +51,7 @@ def compare(baseline: StrPath, candidate: StrPath, *, programs: Sequence[StrPath
     """Return what `compare --format json` prints."""
     from haloperf import dispatch
 
-    options = dispatch.LogOptions(programs=list(map(Path, _listed(programs))))
+    options = dispatch.LogOptions(programs=_paths(programs))
     return documents.as_builtins(dispatch.compare(Path(baseline), Path(candidate), options))
 
 
@@ -56,6 +60,10 @@ def as_paths(paths: Sequence[StrPath]) -> list[Path]:
     if not paths:
         raise InputError("Name at least one run or log.")
     return [Path(path) for path in paths]
+
+
+def _paths(values: Sequence[StrPath]) -> list[Path]:
+    return list(map(Path, _listed(values)))
 
 
 def _listed(values: Sequence[Any]) -> list[Any]:

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+import msgspec
+
 from haloperf.attribution.logs import comparison as log_comparison
 from haloperf.attribution.logs import explanation as log_explanation
-from haloperf.attribution.logs import means, programs, series, timer_roles
+from haloperf.attribution.logs import knowledge, means, programs, remarks, scopes, series
 from haloperf.attribution.runs import comparison, explanation
 from haloperf.attribution.sweeps import explanation as sweep_explanation
 from haloperf.calls import recorded
@@ -29,6 +31,11 @@ class LogOptions:
     programs: Sequence[Path] = ()
     baseline_programs: Sequence[Path] = ()
     workload: str | None = None
+    timers: Sequence[Path] = ()
+
+    def hints(self) -> scopes.Hints:
+        """Return what the options say about the timers."""
+        return scopes.Hints(self.step, self.communication, knowledge.load(self.timers))
 
     def refuse_for_runs(self, opened: Iterable[inputs.Input]) -> None:
         """Raise if any option is set that would do nothing, which would mislead. Recorded calls take `step`."""
@@ -83,7 +90,7 @@ def compare_timers(baseline: Timers, candidate: Timers, options: LogOptions) -> 
     """Compare two builds by their timers."""
     old = log_comparison.Build(baseline.table, program_costs(baseline, options, other=candidate.table))
     new = log_comparison.Build(candidate.table, program_costs(candidate, options, other=baseline.table))
-    return log_comparison.between(old, new, options.communication, options.step)
+    return log_comparison.between(old, new, options.hints())
 
 
 def calibrate(
@@ -117,13 +124,19 @@ def reports(opened: inputs.Input, *, warmup: bool = False, host_clock: bool = Fa
 
 
 def main_report(opened: inputs.Input, number: int | None = None) -> timer_report.Report:
-    """Return the one report of an input that is analysed. The user may choose it by its `number`, from 1."""
+    """Return the one report of an input that is analysed. The user may choose it by its `number`, from 1.
+
+    If the user did not, it has a warning of any other tables.
+    """
     choices = reports(opened)
-    if not number:
-        return timer_roles.main_table(choices)
-    if number > len(choices):
+    if number and number > len(choices):
         raise InputError(f"--table {number}: {choices[0].source} has only {len(choices)}.")
-    return choices[number - 1]
+    if number:
+        return choices[number - 1]
+    chosen = scopes.main_table(choices)
+    if not isinstance(opened, inputs.Log):
+        return chosen
+    return msgspec.structs.replace(chosen, warnings=(*chosen.warnings, *remarks.other_tables(chosen, choices)))
 
 
 def main_reports(opened: Iterable[inputs.Input], number: int | None = None) -> list[timer_report.Report]:
@@ -164,6 +177,7 @@ def _explain_logs(opened: Sequence[inputs.Input], options: LogOptions) -> log_ex
             raise InputError("GT4Py metrics belong to one timer report, not to several.")
         costs, _ = from_logs.program_costs(metrics, tables, options.workload)
         if not tables:
-            return log_explanation.of_programs(metrics, costs)
-    splits = [log_explanation.of_table(table, costs, options.communication, options.step) for table in tables]
+            return log_explanation.of_programs(metrics, costs, options.step)
+    hints = options.hints()
+    splits = [log_explanation.of_table(table, costs, hints) for table in tables]
     return series.study(splits) if len(splits) > 1 else splits[0]

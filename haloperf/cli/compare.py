@@ -10,7 +10,7 @@ from haloperf.attribution.runs import comparison
 from haloperf.cli import logs, output, values
 from haloperf.errors import InputError
 from haloperf.report.text import comparison as run_text
-from haloperf.report.text import logs as log_text
+from haloperf.report.text import log_comparison as log_text
 
 SUMMARY = "split the difference between two runs or logs into its causes"
 EXAMPLE = "haloperf compare runs/before runs/after --fail-above 5%"
@@ -65,12 +65,12 @@ def _judge_runs(compared: comparison.Comparison, options: argparse.Namespace) ->
 
 
 def _judge_reports(gap: log_comparison.Gap, options: argparse.Namespace) -> bool:
-    """Print the comparison of two timer reports, and tell whether their plain ratio fails `--fail-above`."""
+    """Print the comparison of two timer reports, and tell whether any of their plain ratios fails `--fail-above`."""
     limit: float | None = options.fail_above
     if limit is not None and gap.ratio is None:
         raise InputError("--fail-above cannot judge reports that have no whole time in common. Name one with --step.")
     output.show(options, gap, lambda: log_text.compared(gap))
-    return limit is not None and gap.ratio is not None and gap.ratio > 1 + limit
+    return limit is not None and gap.worst_ratio is not None and gap.worst_ratio > 1 + limit
 
 
 def _parse_percentage(value: str) -> float:

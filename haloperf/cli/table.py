@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from haloperf import documents, units
 from haloperf.attribution.logs import explanation as log_explanation
-from haloperf.attribution.logs import means, timer_roles
+from haloperf.attribution.logs import means, scopes
 from haloperf.attribution.runs import explanation
 from haloperf.cli.logs import add_step
 from haloperf.errors import InputError
@@ -61,7 +61,7 @@ def execute(options: argparse.Namespace) -> None:
     all_reports = [report for reports in by_input for report in reports]
 
     if options.format == "bencher":
-        _warn([timer_roles.main_table(reports) for reports in by_input])
+        _warn([scopes.main_table(reports) for reports in by_input])
         print(documents.as_json(bencher.document(map(_benchmarks, opened, by_input))))
         return
     _warn(all_reports)
@@ -93,7 +93,7 @@ def _lines(opened: "inputs.Input", reports: Sequence[timer_report.Report]) -> li
 def _benchmarks(opened: "inputs.Input", reports: Sequence[timer_report.Report]) -> Iterator[bencher.Benchmark]:
     if isinstance(opened, Measurement):
         return _benchmarks_of_run(opened, reports)
-    return _benchmarks_of_log(timer_roles.main_table(reports))
+    return _benchmarks_of_log(scopes.main_table(reports))
 
 
 def _benchmarks_of_run(stored: Measurement, reports: Sequence[timer_report.Report]) -> Iterator[bencher.Benchmark]:
@@ -108,5 +108,5 @@ def _benchmarks_of_run(stored: Measurement, reports: Sequence[timer_report.Repor
 def _benchmarks_of_log(report: timer_report.Report) -> Iterator[bencher.Benchmark]:
     yield from bencher.of_timers(report)
     if report.format != "GT4Py":
-        with contextlib.suppress(log_explanation.NoSplitError):  # Part of a report has timers, but no split.
-            yield from bencher.of_causes(log_explanation.of_table(means.table_of(report)))
+        with contextlib.suppress(scopes.NoSplitError):  # Part of a report has timers, but no split.
+            yield from bencher.of_causes(log_explanation.of_table(means.table_of(report), None, scopes.Hints()))

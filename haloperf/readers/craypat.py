@@ -6,12 +6,16 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
+import msgspec
+
 from haloperf.readers import scanning, table_builder
 from haloperf.readers.table_builder import TableBuilder
-from haloperf.results import timer_report
+from haloperf.results import provenance, timer_report
 
 _TITLE = re.compile(r" *Table \d+:(.*)")
 _RANKS = re.compile(r"Number of PEs \(MPI ranks\): +(\d[\d,]{0,10})$")
+_THREADS = re.compile(r"Numbers? of Threads per PE: +(\d{1,5})\b")
+_PROCESS_TIME = re.compile(r"Avg Process Time: +(\d[\d,]{0,12}(?:\.\d{1,9})?) +secs")
 _INTERVAL = re.compile(r"Sampling interval(?: was|:) +(\d[\d,]{0,12}) microsec")
 _HEADING_WITHOUT_TITLE = re.compile(r" *(Time|Samp)% *\|")
 _RULE = re.compile(r"\|*(-{5,}|={5,})")
@@ -22,6 +26,10 @@ _COLUMNS = {
     "Time%": "percent", "Samp%": "percent", "Samp": "samples_avg", "Imb. Samp": "imb_samples", "Imb. Time": "imb_s",
     "Imb. Samp%": "imb_percent", "Imb. Time%": "imb_percent", "Host Time": "host_s", "Acc Time": "device_s",
 }  # fmt: skip
+_FROM_PROCESS_TIME = (
+    provenance.measured("the samples and the process time, as the file states them"),
+    provenance.modelled("the seconds, as the samples' shares of the process time"),
+)
 _CLEARLY_BUSIER = 1.05  # A rank is named if its share of the time is more than this many times the mean.
 
 
@@ -47,7 +55,9 @@ class _Profile:
 
     tables: list[_Table] = dataclasses.field(default_factory=list)
     ranks: int | None = None
+    threads: int | None = None
     interval_s: float | None = None
+    process_s: float | None = None
 
 
 def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
@@ -59,6 +69,10 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Repo
             profiles.append(_Profile())
         elif rank_count := _RANKS.search(line.text):
             profile.ranks = int(rank_count[1].replace(",", ""))
+        elif threads := _THREADS.search(line.text):
+            profile.threads = int(threads[1]) or None
+        elif process_time := _PROCESS_TIME.search(line.text):
+            profile.process_s = float(process_time[1].replace(",", ""))
         elif interval := _INTERVAL.search(line.text):
             profile.interval_s = int(interval[1].replace(",", "")) / 1e6
         elif title := _TITLE.match(line.text):
@@ -121,30 +135,46 @@ def _entry(text: str, headings: Sequence[str]) -> _Entry | None:
 def _reports(profile: _Profile, source: str) -> Iterator[timer_report.Report]:
     for table in profile.tables:
         if table.entries and (meaning := _meaning(table)):
-            yield timer_report.Report(
+            derived_s = None if profile.interval_s else _derived_interval_s(table, profile)
+            report = timer_report.Report(
                 source=source,
                 format="CrayPat",
                 line=table.builder.line,
                 meaning=meaning,
                 ranks=profile.ranks,
+                threads=profile.threads,
+                sums_calls=False,
                 busiest_rank=_busiest_rank(profile),
                 warnings=table.builder.warnings(),
-                timers=tuple(table_builder.with_parents(_rows(table, profile.interval_s))),
+                timers=tuple(table_builder.with_parents(_rows(table, profile.interval_s or derived_s))),
             )
+            yield msgspec.structs.replace(report, provenance=_FROM_PROCESS_TIME) if derived_s else report
+
+
+def _derived_interval_s(table: _Table, profile: _Profile) -> float | None:
+    """Return the time between samples, which a lite report leaves out, from the time of the whole process."""
+    total = table.entries[0]
+    return table_builder.quotient(profile.process_s, total.values.get("samples_avg")) if total.depth == 0 else None
 
 
 def _meaning(table: _Table) -> str | None:
     """Say what a table's times are, or return None for a kind of table that is not read."""
     columns = table.entries[0].values
     if "Profile by Function" in table.title:
-        meaning = "Self time, as the mean over ranks. A group is the sum of its functions, some hidden."
+        over = "threads" if _is_about_threads(table) else "ranks"
+        meaning = f"Self time, as the mean over {over}. A group is the sum of its functions, some hidden."
         if "Time" in columns:
             return meaning
         if "samples_avg" in columns:
-            return f"{meaning} Seconds are samples times the interval, if the report states it."
+            return f"{meaning} Seconds are samples times their interval, if the report tells it."
     if "host_s" in columns or "device_s" in columns:
         return "An accelerator table: the host's time, as the mean over ranks. It lies within the profile's."
     return None
+
+
+def _is_about_threads(table: _Table) -> bool:
+    """Tell whether a table's imbalance is between the threads of a rank."""
+    return "Team Size" in table.headings
 
 
 def _rows(table: _Table, interval_s: float | None) -> Iterator[timer_report.Row]:
@@ -155,7 +185,10 @@ def _rows(table: _Table, interval_s: float | None) -> Iterator[timer_report.Row]
         if entry.depth == 1:
             group = entry.name
         kind = kinds[entry.depth] if entry.depth < len(kinds) else "detail"
-        yield _row(entry, kind, group, interval_s)
+        row = _row(entry, kind, group, interval_s)
+        if _is_about_threads(table):
+            row = msgspec.structs.replace(row, kind="threads", total_min_s=None, total_max_s=None)
+        yield row
 
 
 def _row(entry: _Entry, kind: str, group: str, interval_s: float | None) -> timer_report.Row:

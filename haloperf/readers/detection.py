@@ -93,7 +93,7 @@ def _read_file(path: Path, process_numbers: Iterator[int]) -> list[timer_report.
         reports, json_error = _read_json(path, source)
     if not reports:  # A job log may start with JSON too.
         with path.open(encoding="utf-8-sig", errors="replace") as text:
-            reports = scanning.scan(text, _LAYOUTS, source)
+            reports = kokkos.as_ranks(scanning.scan(text, _LAYOUTS, source))
     if not any(report.timers for report in reports):
         raise InputError(f"{source} {_why_no_report(start, json_error)}. haloperf reads {FORMATS}.")
     return reports

@@ -28,6 +28,7 @@ _VALUES = struct.Struct("<QddI")  # The calls, the time, its squares and the kin
 _LONGEST_NAME = 2**20
 _LONGEST_TIME_S = 1e9
 _FIXED_BYTES = 32
+_SAME_JOB = 0.9  # The shortest process of a job lasts at least this share of the longest.
 
 
 class _Entry(msgspec.Struct, rename="kebab"):
@@ -96,6 +97,31 @@ def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> ti
         return None
     builder.complete = complete
     return _report(builder, source, table_builder.parse_number(str(data.get("total-app-time"))), _SUMMED)
+
+
+def as_ranks(reports: Sequence[timer_report.Report]) -> list[timer_report.Report]:
+    """Mark the tables in one log's text as single ranks', if they all last about as long.
+
+    Since 2026 each process prints its own table, with no rank. Tables of other lengths are separate runs.
+    """
+    tables = [report for report in reports if report.meaning == _SUMMED]
+    walls_s = [report.wall_s or 0 for report in tables]
+    if len(tables) < 2 or min(walls_s) < _SAME_JOB * max(walls_s) or not min(walls_s):
+        return list(reports)
+    message = f"The {len(tables):,} Kokkos tables last about as long, so they are taken as the ranks of one job."
+    assumed = run.Caveat(
+        kind="assumed-ranks", message=f"{message} If they are separate runs, put each in its own file."
+    )
+    of_ranks = [
+        msgspec.structs.replace(
+            report,
+            meaning="One table per process, numbered in the log's order. Regions include their kernels.",
+            warnings=(*report.warnings, assumed),
+            timers=tuple(merging.of_one_rank(row, process, row.total_sum_s or 0) for row in report.timers),
+        )
+        for process, report in enumerate(tables)
+    ]
+    return [*(report for report in reports if report.meaning != _SUMMED), *of_ranks]
 
 
 def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:

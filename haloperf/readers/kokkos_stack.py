@@ -57,7 +57,6 @@ def from_json(document: Mapping[str, Any], source: str, *, complete: bool) -> ti
 def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
     tables: list[_Table] = []
     wall_s = None
-    margin = 0  # Where the first row of the current table starts.
     # With blanks collapsed, the indentation under a last child is gone.
     aligned = any("    |" in line.text or "|   |" in line.text for line in lines)
     for line in lines:
@@ -70,15 +69,24 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Repo
             continue
         builder = tables[-1].builder
         if cells:
-            if not builder.rows:
-                margin = cells.start()
-            depth, remainder = divmod(cells.start() - margin, _INDENT)
-            builder.add(_row_of_text(cells, max(0, depth) if aligned and not remainder else None))
+            builder.add(_row_of_text(cells, cells.start() if aligned else None))
         elif _END.search(line.text):
             builder.close()
         else:
             builder.skip(line, like_a_row="|->" in line.text)
+    for table in tables:
+        table.builder.rows = _with_depths(table.builder.rows)
     return [_report(table.builder, source, table.wall_s) for table in tables if table.builder.rows]
+
+
+def _with_depths(rows: Sequence[timer_report.Row]) -> list[timer_report.Row]:
+    """Turn the rows' indentations into depths. An excerpt may start deep, so they count from the shallowest row."""
+    margin = min((row.depth for row in rows if row.depth is not None), default=0)
+    with_depths = []
+    for row in rows:
+        depth, remainder = divmod((row.depth or 0) - margin, _INDENT)
+        with_depths.append(msgspec.structs.replace(row, depth=None if row.depth is None or remainder else depth))
+    return with_depths
 
 
 def _row_of_text(cells: re.Match[str], depth: int | None) -> timer_report.Row:
@@ -107,6 +115,7 @@ def _report(builder: TableBuilder, source: str, wall_s: float | None) -> timer_r
         format="Kokkos",
         line=builder.line,
         meaning="Means over ranks, which include children. The tool hides rows under 0.1 %.",
+        sums_calls=False,
         wall_s=wall_s,
         warnings=builder.warnings(),
         timers=tuple(table_builder.with_parents(builder.rows)),

@@ -29,14 +29,16 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Repo
         return []
     builder = TableBuilder(None)
     ranks = None
+    stage = None
     has_calls: bool | None = None  # The heading tells it, or else the first row.
     for line in lines:
         cells = _cells(line.text)
         if cells[0] == "Stage Name":
             ranks = int(cells[-1]) if re.fullmatch(r"\d{1,8}", cells[-1]) else None
             has_calls = "Count" in cells
-        elif (row := _row(cells)) and has_calls in (None, row.calls is not None):
+        elif (row := _row(cells, stage)) and has_calls in (None, row.calls is not None):
             has_calls = row.calls is not None
+            stage = row.parent or row.name
             builder.add(row)
         else:
             builder.skip(line, like_a_row=bool(_LIKE_A_ROW.search(line.text)))
@@ -53,6 +55,7 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Repo
             format="PETSc",
             meaning="Merged from each rank's rows; calls are the maximum. Events overlap, so they do not add up.",
             ranks=ranks,
+            sums_calls=False,
             warnings=warnings,
             timers=tuple(_under_their_stages(rows)),
         )
@@ -74,7 +77,7 @@ def _cells(text: str) -> list[str]:
     return next(csv.reader([_PADDING.sub("", text.strip())]), None) or [""]
 
 
-def _row(cells: Sequence[str]) -> timer_report.Row | None:
+def _row(cells: Sequence[str], last_stage: str | None) -> timer_report.Row | None:
     """Read a row: the stage, the event, the rank, perhaps the calls, the time and the counters.
 
     Names are not quoted and may hold commas, so the numbers are taken from the right.
@@ -82,7 +85,7 @@ def _row(cells: Sequence[str]) -> timer_report.Row | None:
     first_number = len(cells)
     while first_number > 2 and _NUMBER.fullmatch(cells[first_number - 1].strip()):
         first_number -= 1
-    names = _STAGE_AND_EVENT.fullmatch(",".join(cells[:first_number]))
+    names = _stage_and_event(cells[:first_number], last_stage)
     numbers = [float(cell.strip()) for cell in cells[first_number:]]
     if len(numbers) > _SPARE_COLUMNS:
         numbers = numbers[:-_SPARE_COLUMNS]
@@ -91,7 +94,7 @@ def _row(cells: Sequence[str]) -> timer_report.Row | None:
     rank, *calls, time_s = numbers[: -len(_COUNTERS)]
     if not rank.is_integer() or rank > _HIGHEST_RANK:
         return None
-    stage, event = names.groups()
+    stage, event = names
     is_stage = event == "summary"
     row = timer_report.Row(
         name=stage if is_stage else event,
@@ -102,6 +105,16 @@ def _row(cells: Sequence[str]) -> timer_report.Row | None:
         values=dict(zip(_COUNTERS, numbers[-len(_COUNTERS) :], strict=True)),
     )
     return merging.of_one_rank(row, int(rank), time_s)
+
+
+def _stage_and_event(cells: Sequence[str], last_stage: str | None) -> tuple[str, str] | None:
+    """Part the two names. PETSc indents some events, so a comma before a blank may part them too."""
+    text = ",".join(cells)
+    if last_stage and text.startswith(f"{last_stage},") and cells[-1] != "summary":
+        return last_stage, text.removeprefix(f"{last_stage},").strip()
+    if names := _STAGE_AND_EVENT.fullmatch(text):
+        return names[1], names[2]
+    return (",".join(cells[:-1]), cells[-1].strip()) if len(cells) > 1 else None
 
 
 def _under_their_stages(rows: Sequence[timer_report.Row]) -> Iterator[timer_report.Row]:

@@ -27,6 +27,9 @@ _PREFIX = re.compile(
     rf" *(?:(?P<task>\d+):(?: |$){_NO_STAGE}|\[(?P<hydra>\d+)\] |\[[^],]*,(?P<prte>\d+)\]<std(?:out|err)>: ?"
     rf"|\[(?:{_STAMP}| *\d+\.\d+)\]:? ?|(?:{_STAMP}):?(?: |$)|PE +\d+:?(?: |$)|>+(?: |$))"
 )
+# A rule of dashes or equals signs belongs to a table, so whatever stands before it does not.
+_BEFORE_A_RULE = re.compile(r"(?P<prefix>[^-=|]\S{0,80}(?: +[^-=| ]\S{0,80}){0,7}?)(?: +\d+:)? +\|*[-=]{7}[-=| ]*")
+_LINES_THAT_CONFIRM = 4  # So many lines in a row must start alike.
 
 
 class Line(NamedTuple):
@@ -99,16 +102,41 @@ def _blocks(file: TextIO) -> Iterator[tuple[int, str]]:
 
 def _lines_by_task(blocks: dict[int, str]) -> list[list[Line]]:
     """Sort the lines by the task in their prefix. Tasks write at once, so their tables may be interleaved."""
-    by_task = collections.defaultdict(list)
+    lines = []
     for first_line, block in blocks.items():
         plain = _COLOUR.sub("", block).replace("\N{NO-BREAK SPACE}", " ").replace("\N{BYTE ORDER MARK}", "")
         for number, raw in enumerate(plain.split("\n"), first_line):
-            text = raw[:_LONGEST_LINE].expandtabs().rstrip()
-            task = None
-            start = 0
-            while prefix := _PREFIX.match(text, start):
-                task = task or prefix["task"] or prefix["hydra"] or prefix["prte"]
-                start = prefix.end()
-            if start < len(text):
-                by_task[task].append(Line(number, text[start:]))
+            lines.append(_without_prefixes(None, Line(number, raw[:_LONGEST_LINE].expandtabs().rstrip())))
+    if own_prefix := _own_prefix([line.text for _, line in lines if line.text]):
+        lines = [_without_prefixes(task, Line(number, own_prefix.sub("", text))) for task, (number, text) in lines]
+    by_task = collections.defaultdict(list)
+    for task, line in lines:
+        if line.text:
+            by_task[task].append(line)
     return list(by_task.values())
+
+
+def _without_prefixes(task: str | None, line: Line) -> tuple[str | None, Line]:
+    """Take the known prefixes off a line, and return the task that they name."""
+    start = 0
+    while prefix := _PREFIX.match(line.text, start):
+        task = task or prefix["task"] or prefix["hydra"] or prefix["prte"]
+        start = prefix.end()
+    return task, Line(line.number, line.text[start:])
+
+
+def _own_prefix(texts: Sequence[str]) -> re.Pattern[str] | None:
+    """Learn a prefix that some system has put before every line, from what stands before a table's rule.
+
+    Its numbers may differ from line to line.
+    """
+    for index, text in enumerate(texts):
+        if not (text.endswith(("-", "=")) and (rule := _BEFORE_A_RULE.fullmatch(text.lstrip()))):
+            continue
+        parts = re.split(r"(\d+| +)", rule["prefix"])
+        shape = "".join(r"\d+" if part.isdigit() else " +" if part.isspace() else re.escape(part) for part in parts)
+        prefix = re.compile(f"^ *{shape}(?: |$)")
+        following = texts[index : index + _LINES_THAT_CONFIRM]
+        if len(following) == _LINES_THAT_CONFIRM and all(map(prefix.match, following)):
+            return prefix
+    return None

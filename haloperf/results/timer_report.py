@@ -11,7 +11,9 @@ from haloperf.results.measurement import Measurement
 from haloperf.results.provenance import Provenance, Sourced, measured
 from haloperf.results.tally import Tally
 
-Format: TypeAlias = Literal["haloperf", "ICON", "GT4Py", "PETSc", "Kokkos", "Vernier", "CrayPat"]
+Format: TypeAlias = Literal[
+    "haloperf", "ICON", "GT4Py", "PETSc", "Kokkos", "Vernier", "CrayPat", "icon4py", "GPTL", "LFRic", "Dr Hook", "CSV"
+]
 
 _AS_STATED: Final = (measured("all times, as the file states them"),)
 
@@ -56,6 +58,9 @@ class Report(Sourced, frozen=True, kw_only=True):
     mode: run.Mode | None = None
     transport: str | None = None
     ranks: int | None = None
+    threads: int | None = None  # Of each rank.
+    sums_calls: bool = True  # If not, `calls` is one rank's.
+    traits: tuple[str, ...] = ()  # Facts about the run that change what its timers mean, such as "log-sync".
     steps: int | None = None
     warmup: bool = False
     device: str | None = None

@@ -28,9 +28,11 @@ def changed(tmp_path, name, *pairs):
 
 def test_the_rank_that_waits_least_bounds_the_communication():
     found = haloperf.explain(LOGS / "icon.log")
-    # exch_data takes 8 to 20 ms a step, and its 23 calls at least 0.2 ms each. It holds nh_solve.exch.
+    # exch_data takes 8 to 20 ms a step, and its 23 calls at least 0.2 ms each. It holds nh_solve.exch, which
+    # alone is sure to lie in the step: the loop has 2 ms a step outside it.
     assert ranges_ms(found) == {
-        "compute": (86, 86, 86), "imbalance": (6, 6, 9.4), "communication": (4.6, 8, 8), "unexplained": (0, 0, 0),
+        "compute": (86, 86, 88), "imbalance": (4, 5.98, 9.4), "communication": (4, 7.98, 8),
+        "unexplained": (0, 0.04, 0.04),
     }  # fmt: skip
     assert (found["late_rank"], found["causes"]["python"], found["communication_timers"]) == (1, None, ["exch_data"])
 
@@ -55,17 +57,19 @@ def test_other_formats_are_split_alike(log, communication_ms, waiting_ms, late_r
 
 
 def test_a_kernel_inside_a_halo_region_is_not_counted_twice():
-    assert ranges_ms(haloperf.explain(LOGS / "kokkos_stack.txt"))["communication"] == (0, 500, 500)
+    parts = ranges_ms(haloperf.explain(LOGS / "kokkos_stack.txt"))
+    # The region takes 500 ms, of which the slowest rank's stencil shows 200 to be waiting.
+    assert (parts["communication"][1], parts["imbalance"][1]) == (300, 200)
 
 
 def test_one_file_of_several_ranks_does_not_rule_out_waiting(tmp_path):
     (path := tmp_path / "vernier-output-0").write_text((LOGS / "vernier.txt").read_text().split("Task 2")[0])
-    found = haloperf.explain(path)
+    found = haloperf.explain(path, communication="*halo*")
     assert (ranges_ms(found)["imbalance"][2], found["warnings"][0]["kind"]) == (3000, "missing-ranks")
 
 
 def test_users_name_their_own_communication_timers():
-    assert ranges_ms(haloperf.explain(LOGS / "icon.log", communication="*.wait"))["communication"][1] == 5
+    assert ranges_ms(haloperf.explain(LOGS / "icon.log", communication="*.wait"))["communication"][2] == 5
     with pytest.raises(haloperf.HaloperfError, match="matches no timer"):
         haloperf.explain(LOGS / "icon.log", communication="mpi*")
 

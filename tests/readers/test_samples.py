@@ -99,3 +99,16 @@ def test_a_calibrated_workload_replays_the_fortran_solver(samples, tmp_path):
     log, out = samples / "blueline" / "ch1-medium_1gpu_openacc_detailed.txt", tmp_path / "mine.toml"
     distance = launching.json_of("calibrate", log, "--out", out)["distances"][0]
     assert (distance["timer"], distance["replayed_s"] / 5) == ("nh_solve", pytest.approx(6.6e-3, rel=0.05))
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "gaps_ms"),
+    [
+        ("ch2_4gpu_openacc_detailed", "ch2_4gpu_dace", (145, 92)),
+        ("ch1-medium_1gpu_openacc", "ch1-medium_1gpu_dace", (29, 29)),
+    ],
+)
+def test_the_gap_lies_in_the_solver(samples, baseline, candidate, gaps_ms):
+    timers = {row["name"]: row for row in compared(samples, baseline, candidate)["timers"]}
+    found_s = timers["integrate_nh"]["gap_per_step_s"], timers["nh_solve"]["self_gap_per_step_s"]
+    assert tuple(round(gap_s * 1e3) for gap_s in found_s) == gaps_ms

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from haloperf.attribution import causes
 from haloperf.attribution.causes import Cause
-from haloperf.attribution.logs import explanation, means, program_names, programs, timer_matching
-from haloperf.attribution.logs.explanation import BoundedCauses
-from haloperf.results import bounds, provenance, run, timer_report
+from haloperf.attribution.logs import explanation, gaps, means, program_names, programs, scopes, timer_matching
+from haloperf.attribution.logs.ledger import BoundedCauses
+from haloperf.results import bounds, provenance, run, timer_report, timer_tree
 from haloperf.results.bounds import Bounds
 
 _DYCORE_SECTIONS = ("nh_solve", "nh_hdiff")
@@ -22,12 +22,18 @@ class Build:
 
 
 class ReportSide(run.Record, frozen=True):
-    """The figures of the baseline or the candidate. `kernels` and `host` are the programs' times in one step."""
+    """The figures of the baseline or the candidate.
+
+    `step_s` is by the comparison's statistic, and `mean_step_s` is the mean without a first call. `loop_s` adds to
+    that mean a step's part of the time loop outside it. `kernels` and `host` are the programs' times in one step.
+    """
 
     source: str
     format: timer_report.Format
     ranks: int | None
     step_s: float | None
+    mean_step_s: float | None
+    loop_s: float | None
     kernels: Bounds | None
     host: Bounds | None
 
@@ -35,7 +41,9 @@ class ReportSide(run.Record, frozen=True):
 class Gap(provenance.Sourced, frozen=True):
     """The candidate less the baseline, in the timer `scope`.
 
-    The central value of `python` takes all host time as exposed. Its bounds allow for all of it being hidden.
+    `causes` add up to `explained_s`. That is the difference of the means where the timers give the causes, and else
+    `difference_s`. The central value of `python` takes all host time as exposed, and its bounds allow for all of it
+    being hidden.
     """
 
     baseline: ReportSide
@@ -44,51 +52,81 @@ class Gap(provenance.Sourced, frozen=True):
     statistic: str
     ratio: float | None
     difference_s: float | None
+    mean_ratio: float | None
+    mean_difference_s: float | None
+    loop_ratio: float | None
+    explained_s: float | None
     causes: BoundedCauses
+    late_rank: int | None
     timers: tuple[timer_matching.TimerPair, ...]
+    programs: tuple[gaps.ProgramGap, ...]
     warnings: tuple[run.Caveat, ...]
 
+    @property
+    def worst_ratio(self) -> float | None:
+        """Return the largest of the ratios, since a regression in any of them counts."""
+        return max(filter(None, (self.ratio, self.mean_ratio, self.loop_ratio)), default=None)
 
-def between(baseline: Build, candidate: Build, patterns: Sequence[str], step: str | None) -> Gap:
+
+def between(baseline: Build, candidate: Build, hints: scopes.Hints) -> Gap:
     """Compare two builds by their timers, and split the difference into causes as far as the reports allow."""
-    statistic, pairs = timer_matching.pairs(baseline.table, candidate.table)
-    old_split = _split_if_possible(baseline, patterns, step)
-    new_split = _split_if_possible(candidate, patterns, step)
+    statistic, matches = timer_matching.matches(baseline.table, candidate.table)
+    old_split = _split_if_possible(baseline, hints)
+    new_split = _split_if_possible(candidate, hints)
+    old_scope = explanation.scope_of(baseline.table, baseline.costs, _without_program(hints, baseline))
+    new_scope = explanation.scope_of(candidate.table, candidate.costs, _without_program(hints, candidate))
     any_split = old_split or new_split
-    scope = any_split.scope if any_split else "the program"
+    baseline, candidate = _in_scope(baseline, old_scope, hints), _in_scope(candidate, new_scope, hints)
+    by_program = gaps.of_programs(baseline.costs, candidate.costs) if baseline.costs and candidate.costs else []
 
-    if headline := next((pair for pair in pairs if pair.name == scope), None):
-        old_step_s, new_step_s = headline.baseline_s, headline.candidate_s
+    old_step_s, new_step_s = _step_s(old_split), _step_s(new_split)
+    if baseline.table.report.format == "GT4Py":
+        pairs = gaps.with_programs([match.pair for match in matches], by_program)
     else:
-        old_step_s, new_step_s = _step_s(old_split), _step_s(new_split)
+        pairs = gaps.placed(matches, old_scope, new_scope, statistic)
+        # The other statistics are totals, which grow with the number of steps.
+        is_per_call = statistic == timer_matching.SHORTEST_CALL
+        for match in matches:
+            if match.old and match.old is old_scope.timer and match.new and (is_per_call or not old_scope.steps):
+                old_step_s, new_step_s = match.pair.baseline_s, match.pair.candidate_s
+    if candidate.costs and not baseline.costs:
+        pairs = _with_programs(pairs, timer_matching.of_programs(baseline.table, candidate.costs))
+
     has_metrics = bool(baseline.costs or candidate.costs)
-    old = _side(baseline, old_step_s, needs_kernels=has_metrics)
-    new = _side(candidate, new_step_s, needs_kernels=has_metrics)
+    old = _side(baseline, old_scope, old_split, old_step_s, needs_kernels=has_metrics)
+    new = _side(candidate, new_scope, new_split, new_step_s, needs_kernels=has_metrics)
+    ratio, difference_s = _change(old.step_s, new.step_s)
+    is_alike = (old_scope.steps is None) == (new_scope.steps is None)
+    mean_ratio, mean_difference_s = _change(old.mean_step_s, new.mean_step_s) if is_alike else (None, None)
+    # What a run does only once weighs more in a shorter one.
+    has_same_loop = hints.step is None and old_scope.steps == new_scope.steps
 
     parts: BoundedCauses = dict.fromkeys(causes.CAUSES)
     parts |= _by_timers(old_split, new_split)
+    explained_s = mean_difference_s if any(parts.values()) else difference_s
     if has_metrics:
         parts["compute"] = _difference(old.kernels, new.kernels)
         parts["python"] = _python_difference(baseline, candidate)
-    ratio = difference_s = None
-    if old_step_s and new_step_s:
-        ratio = new_step_s / old_step_s
-        difference_s = new_step_s - old_step_s
-        parts["unexplained"] = bounds.exactly(difference_s) - bounds.total(part for part in parts.values() if part)
+    if explained_s is not None:
+        parts["unexplained"] = bounds.exactly(explained_s) - bounds.total(part for part in parts.values() if part)
 
-    if candidate.costs and not baseline.costs:
-        pairs = _with_programs(pairs, timer_matching.of_programs(baseline.table, candidate.costs))
     old_report, new_report = baseline.table.report, candidate.table.report
     assumed = map(provenance.modelled, _assumptions(baseline, candidate))
     return Gap(
         baseline=old,
         candidate=new,
-        scope=scope,
+        scope=any_split.scope if any_split else scopes.WHOLE_PROGRAM,
         statistic=statistic,
         ratio=ratio,
         difference_s=difference_s,
+        mean_ratio=mean_ratio,
+        mean_difference_s=mean_difference_s,
+        loop_ratio=_change(old.loop_s, new.loop_s)[0] if has_same_loop else None,
+        explained_s=explained_s,
         causes=parts,
+        late_rank=new_split.late_rank if new_split else None,
         timers=tuple(pairs),
+        programs=tuple(by_program),
         provenance=provenance.joined([old_report.provenance, new_report.provenance, assumed]),
         warnings=(
             *_labelled("baseline", (old_split or old_report).warnings),
@@ -98,13 +136,32 @@ def between(baseline: Build, candidate: Build, patterns: Sequence[str], step: st
     )
 
 
-def _split_if_possible(build: Build, patterns: Sequence[str], step: str | None) -> explanation.Split | None:
+def _split_if_possible(build: Build, hints: scopes.Hints) -> explanation.Split | None:
     try:
-        return explanation.of_table(build.table, build.costs, patterns, step)
-    except explanation.NoSplitError:
+        return explanation.of_table(build.table, build.costs, hints)
+    except scopes.NoSplitError:
         if build.costs:
             raise
         return None
+
+
+def _without_program(hints: scopes.Hints, build: Build) -> scopes.Hints:
+    """Drop the step for a table of metrics, where it names a section or a program, and no row."""
+    return scopes.Hints(known=hints.known) if build.table.report.format == "GT4Py" else hints
+
+
+def _in_scope(build: Build, scope: scopes.Scope, hints: scopes.Hints) -> Build:
+    """Keep only the programs that run in one call of the scope."""
+    if not build.costs or hints.step in (None, means.STEP):
+        return build
+    if build.table.report.format == "GT4Py":
+        return Build(build.table, build.costs.per_call_of(str(hints.step)))
+    return Build(build.table, explanation.costs_in(scope, build.costs))
+
+
+def _change(old_s: float | None, new_s: float | None) -> tuple[float | None, float | None]:
+    """Return the ratio and the difference of two times."""
+    return (new_s / old_s, new_s - old_s) if old_s and new_s else (None, None)
 
 
 def _step_s(split: explanation.Split | None) -> float | None:
@@ -126,28 +183,36 @@ def _by_timers(old: explanation.Split | None, new: explanation.Split | None) -> 
     return {cause: _difference(old.causes[cause], new.causes[cause]) for cause in known}
 
 
-def _side(build: Build, step_s: float | None, *, needs_kernels: bool) -> ReportSide:
+def _side(
+    build: Build, scope: scopes.Scope, split: explanation.Split | None, step_s: float | None, *, needs_kernels: bool
+) -> ReportSide:
     kernels = host = None
     if build.costs:
         kernels = build.costs.kernel_per_step
         host = build.costs.host_per_step
     elif needs_kernels:
-        kernels = _fortran_kernels(build.table)
+        kernels = _fortran_kernels(scope)
     report = build.table.report
-    return ReportSide(report.place, report.format, report.ranks, step_s, kernels, host)
+    mean_s = _step_s(split)
+    loop_s = None
+    loop = build.table.by_name.get(timer_tree.TOTAL_TIMER)
+    if mean_s and scope.steps and scope.timer and scope.timer.total and loop and loop.total:
+        loop_s = mean_s + (loop.total.s - scope.timer.total.s) / scope.steps
+    return ReportSide(report.place, report.format, report.ranks, step_s, mean_s, loop_s, kernels, host)
 
 
-def _fortran_kernels(table: means.Table) -> Bounds | None:
+def _fortran_kernels(scope: scopes.Scope) -> Bounds | None:
     """Return the time per step in the dycore's timers, less its exchanges. The shortest calls give the lower bound."""
+    table = scope.table
     parts = []
-    for name in _DYCORE_SECTIONS:
-        mean = table.per_step(name)
-        if not (mean and table.steps):
+    for name in [scope.name] if scope.name in _DYCORE_SECTIONS else _DYCORE_SECTIONS:
+        section, exchanges = table.by_name.get(name), table.by_name.get(f"{name}.exch")
+        if not (section and section.steady_total and scope.steps):
             return None
-        row = table.by_name[name].row
-        shortest_s = (row.t_min_s or 0) * (row.calls or 0) / (table.report.ranks or 1) / table.steps
-        exchanges = table.per_step(f"{name}.exch") or bounds.ZERO
-        parts.append(bounds.between(shortest_s, mean.s, mean.high_s) - exchanges)
+        shortest_s = (section.row.t_min_s or 0) * table.calls_per_rank(section.row)
+        in_section = bounds.between(shortest_s, section.steady_total.s, section.steady_total.high_s)
+        in_exchanges = exchanges.steady_total if exchanges else None
+        parts.append((in_section - (in_exchanges or bounds.ZERO)) / scope.steps)
     return bounds.total(parts)
 
 

@@ -1,23 +1,19 @@
 """The causes of a step's time, as far as a timer report settles them. docs/logs.md gives the reasoning."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 
 from haloperf import units
 from haloperf.attribution import causes
 from haloperf.attribution.causes import Cause
-from haloperf.attribution.logs import means, programs, timer_roles, waiting
-from haloperf.errors import InputError
+from haloperf.attribution.logs import ledger, means, programs, remarks, scopes
+from haloperf.attribution.logs.doubts import Doubt
+from haloperf.attribution.logs.ledger import BoundedCauses
+from haloperf.attribution.logs.scopes import Hints, NoSplitError
 from haloperf.results import bounds, provenance, run, timer_report
 from haloperf.results.bounds import Bounds
-
-# A cause is None where the report cannot tell it.
-BoundedCauses: TypeAlias = dict[Cause, Bounds | None]
-
-
-class NoSplitError(InputError):
-    """A report lacks what a split needs, as an excerpt may. Its timers can still be shown and compared."""
 
 
 class Share(run.Record, frozen=True):
@@ -37,6 +33,7 @@ class Split(provenance.Sourced, frozen=True, kw_only=True):
     source: str
     format: timer_report.Format
     ranks: int | None
+    threads: int | None = None  # Of each rank.
     scope: str
     steps: float | None
     step_s: float | None
@@ -47,35 +44,44 @@ class Split(provenance.Sourced, frozen=True, kw_only=True):
     late_rank: int | None = None
     communication_timers: tuple[str, ...] = ()
     exchanges_s: dict[int, float] = {}  # By rank, where the report lists every rank.
+    doubts: tuple[Doubt, ...] = ()
+    parts_s: dict[str, float] = {}  # The timers directly inside the scope, or all that may be where there is no tree.
     first_calls: tuple[means.FirstCall, ...] = ()
     notes: tuple[str, ...]
     warnings: tuple[run.Caveat, ...]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Parts:
-    """What the communication timers say about all of the scope's time."""
+def of_table(table: means.Table, costs: programs.Programs | None, hints: Hints) -> Split:
+    """Split a report of any format: its step, or the timer that the user named.
 
-    causes: BoundedCauses
-    late_rank: int | None = None
-    notes: Sequence[str] = ()
-
-
-def of_table(
-    table: means.Table, costs: programs.Programs | None = None, patterns: Sequence[str] = (), step: str | None = None
-) -> Split:
-    """Split a report of any format: its step, or the timer that `step` names.
-
-    `costs` are the GT4Py programs of the same build, and `patterns` name the communication timers. An option that
-    fits no timer raises InputError, and a report that cannot be split raises NoSplitError.
+    `costs` are the GT4Py programs of the same build. A hint that fits no timer raises InputError, and a report that
+    cannot be split raises NoSplitError.
     """
     if costs and table.report.format == "GT4Py":
-        return of_programs([table.report], costs)
-    return _of_timers(table, costs, patterns, step)
+        return of_programs([table.report], costs, hints.step)
+    return _of_timers(scope_of(table, costs, hints), costs, hints)
 
 
-def of_programs(metrics: Sequence[timer_report.Report], costs: programs.Programs) -> Split:
+def scope_of(table: means.Table, costs: programs.Programs | None, hints: Hints) -> scopes.Scope:
+    """Find what is split. GT4Py metrics show that the table is of a port to Python."""
+    return scopes.of_table(table, hints, ["gt4py-metrics"] if costs else [])
+
+
+def costs_in(scope: scopes.Scope, costs: programs.Programs) -> programs.Programs:
+    """Return the programs that run in one call of the scope."""
+    table = scope.table
+    if not scope.steps:
+        raise NoSplitError(
+            f"{table.report.place} does not count its steps, so the programs cannot be set against them."
+        )
+    is_the_step = scope.name == means.STEP or (means.STEP not in table.by_name and not costs.sections)
+    return costs if is_the_step else costs.per_call_of(scope.name)
+
+
+def of_programs(metrics: Sequence[timer_report.Report], costs: programs.Programs, step: str | None) -> Split:
     """Split the time in GT4Py's programs, as it is when each call waits for its kernels."""
+    if step not in (None, means.STEP):
+        costs = costs.per_call_of(str(step))
     kernel = costs.kernel_per_step
     host = costs.host_per_step
     parts: BoundedCauses = {**dict.fromkeys(causes.CAUSES), "compute": kernel, "python": host}
@@ -93,7 +99,7 @@ def of_programs(metrics: Sequence[timer_report.Report], costs: programs.Programs
         source=", ".join(report.place for report in metrics),
         format="GT4Py",
         ranks=None,
-        scope="the programs of a step",
+        scope=f"the programs of {'one ' + step if step else 'a step'}",
         steps=None,
         step_s=whole.s if whole else None,
         step=whole,
@@ -105,58 +111,72 @@ def of_programs(metrics: Sequence[timer_report.Report], costs: programs.Programs
     )
 
 
-def _of_timers(table: means.Table, costs: programs.Programs | None, patterns: Sequence[str], step: str | None) -> Split:
-    report = table.report
-    scope = timer_roles.scope(table, step)
-    scope_name = scope.name if scope else "the program"
-    chosen = timer_roles.communication(table, scope, patterns)
-    first_call = scope.first_call if scope else None
-    dilution = _dilution(report, scope)
+def _of_timers(scope: scopes.Scope, costs: programs.Programs | None, hints: Hints) -> Split:
+    report = scope.table.report
+    dilution = _dilution(report, scope.timer)
     factor = 1.0 if dilution is None else dilution
-
-    whole = _whole(table, scope) * factor
+    whole = scope.time() * factor
     if whole.s <= 0:
-        raise NoSplitError(f"{report.place} gives no time for {scope_name}, so there is no split.")
-    timers = list(waiting.communication_timers(chosen, table.ranks, factor, without_first_calls=bool(first_call)))
-    parts = _parts(table, timers, whole, named_by_user=bool(patterns))
+        raise NoSplitError(f"{report.place} gives no time for {scope.name}, so there is no split.")
+    entries = ledger.of_scope(scope, whole, factor, has_programs=bool(costs))
 
-    steps = _calls_of_scope(table, scope, named_by_user=bool(step))
-    per_step = whole / (steps or 1)
-    causes_per_step = {cause: part / (steps or 1) if part else None for cause, part in parts.causes.items()}
-    notes = [*_notes(table, timers, diluted=dilution is not None), *parts.notes]
+    steps = scope.steps or 1
+    per_step = whole / steps
+    parts = {
+        cause: part / steps if part else None for cause, part in ledger.known_causes(entries, scope, whole).items()
+    }
+    notes = list(remarks.notes(scope, entries, whole.s))
+    if dilution is not None:
+        notes.append("The means are scaled up to leave out the ranks that never ran the step.")
     facts = [*report.provenance, provenance.modelled("the split, from the timers' totals")]
     warnings = list(report.warnings)
     if costs:
-        if not steps:
-            raise NoSplitError(f"{report.place} does not count its steps, so the programs cannot be set against them.")
-        causes_per_step = _with_programs(causes_per_step, per_step, costs)
+        costs = costs_in(scope, costs)
+        parts = _with_programs(parts, per_step, costs)
+        notes.append("GT4Py's metrics then move the programs' kernels to compute, and their host time to Python.")
         notes.append("Python's range starts at 0, as queued kernels may hide any of the host's time in the programs.")
         facts.append(provenance.modelled(costs.assumed))
         warnings += costs.warnings
-    first_calls = []
-    if first_call:
-        first_calls = [timer.first_call for timer in table.timers if timer.first_call]
-        warnings.append(_first_call_warning(first_call))
+    warnings += remarks.warnings(scope, hints.step)
 
-    only_samples = scope is not None and scope.row.total_avg_s is None and "samples_avg" in scope.row.values
+    has_first_call = bool(scope.timer and scope.timer.first_call)
+    only_samples = bool(scope.timer and scope.timer.counts_samples)
+    parted = entries.parted
     return Split(
         source=report.place,
         format=report.format,
         ranks=report.ranks,
-        scope=scope_name,
-        steps=steps,
+        threads=report.threads,
+        scope=scope.name,
+        steps=scope.steps,
         step_s=None if only_samples else per_step.s,
         step=None if only_samples else per_step,
-        causes=dict.fromkeys(causes_per_step) if only_samples else causes_per_step,
-        shares=_shares(causes_per_step, per_step.s),
-        late_rank=None if first_call else parts.late_rank,
-        communication_timers=tuple(dict.fromkeys(timer.row.name for timer in timers)),
-        exchanges_s={rank: total_s / (steps or 1) for rank, total_s in waiting.exchanges_by_rank_s(timers).items()},
-        first_calls=tuple(first_calls),
+        causes=dict.fromkeys(parts) if only_samples else parts,
+        shares=_shares(parts, per_step.s),
+        late_rank=None if has_first_call else entries.late_rank,
+        communication_timers=tuple(dict.fromkeys(timer.row.name for timer in (*parted.exchanges, *parted.waits))),
+        exchanges_s={rank: total_s / steps for rank, total_s in parted.exchanges_by_rank_s.items()},
+        doubts=() if only_samples else tuple(msgspec.structs.replace(one, s=one.s / steps) for one in entries.doubts),
+        parts_s={} if only_samples else _parts_s(scope, factor / steps),
+        first_calls=tuple(timer.first_call for timer in scope.table.timers if timer.first_call and has_first_call),
         notes=tuple(notes),
         provenance=tuple(facts),
         warnings=tuple(warnings),
     )
+
+
+def _parts_s(scope: scopes.Scope, factor: float) -> dict[str, float]:
+    """Return the time of each outermost timer in the scope. Where that is only one, its own parts say more."""
+    timers = scope.timers
+    members = set(timers)
+    outermost = [timer for timer in timers if scope.tree.parent(timer) not in members]
+    while len(outermost) == 1 and scope.tree.children(outermost[0]):
+        outermost = list(scope.tree.children(outermost[0]))
+    parts_s: dict[str, float] = {}
+    for timer in outermost:
+        if timer.steady_total:
+            parts_s[timer.name] = parts_s.get(timer.name, 0.0) + timer.steady_total.s * factor
+    return parts_s
 
 
 def _dilution(report: timer_report.Report, scope: means.Timer | None) -> float | None:
@@ -172,67 +192,28 @@ def _dilution(report: timer_report.Report, scope: means.Timer | None) -> float |
     return None
 
 
-def _whole(table: means.Table, scope: means.Timer | None) -> Bounds:
-    """Return the time to be split: that of the scope, or else the program's."""
-    if scope:
-        return scope.steady_total or bounds.ZERO
-    if table.report.wall_s:
-        return bounds.exactly(table.report.wall_s)
-    outermost = [timer.total for timer in table.timers if timer.row.depth == 0 and timer.row.kind != "event"]
-    if not outermost or None in outermost:
-        raise NoSplitError(f"{table.report.place} lacks the program's whole time. Name a timer to split with --step.")
-    return bounds.total(total for total in outermost if total)
-
-
-def _calls_of_scope(table: means.Table, scope: means.Timer | None, *, named_by_user: bool) -> float | None:
-    """Count the steps, if the scope is a step: ICON's, or a timer that the user named as one."""
-    if not (scope and scope.row.calls):
-        return None
-    is_icons_step = scope.name == means.STEP and table.report.format in timer_roles.ICON_FORMATS
-    return means.calls_per_rank(scope.row, table.ranks) if named_by_user or is_icons_step else None
-
-
-def _parts(
-    table: means.Table, timers: Sequence[waiting.CommunicationTimer], whole: Bounds, *, named_by_user: bool
-) -> _Parts:
-    """Part the whole into communication, waiting and compute, which is all time outside the communication timers."""
-    report = table.report
-    parts: BoundedCauses = dict.fromkeys(causes.CAUSES)
-    if not timers and report.ranks != 1:
-        parts["unexplained"] = whole
-        return _Parts(parts)
-    communication, imbalance = waiting.communication_and_waiting(timers, whole.s, report.ranks)
-    inside = waiting.inside_timers(timers, whole.s)
-    outside = whole - inside
-    uncovered_s = 0 if named_by_user or report.ranks == 1 else waiting.uncovered_s(table, timers, whole.s)
-    parts["compute"] = bounds.between(outside.low_s - uncovered_s, outside.s, outside.high_s).clipped()
-    parts["imbalance"] = imbalance
-    parts["communication"] = communication
-    parts["unexplained"] = bounds.between(0, 0, uncovered_s)
-    notes = []
-    if uncovered_s:
-        covered_s = whole.s - uncovered_s
-        notes.append(
-            f"The exchange timers cover {covered_s / whole.s * 100:.0f} % of the step, and take "
-            f"{inside.s / covered_s * 100:.1f} % of that. The rest may hold other exchanges; exch_data shows all."
-        )
-    return _Parts(parts, waiting.late_rank(report, timers, imbalance, whole.s), notes)
-
-
 def _with_programs(parts: BoundedCauses, whole: Bounds, costs: programs.Programs) -> BoundedCauses:
-    """Move the programs' time out of compute, or out of the unexplained time if the timers gave no compute."""
+    """Place the programs' time, which lies in the unexplained time, or else in compute if there is none of that."""
     kernel = costs.kernel_per_step
     host = costs.host_per_step
-    source: Cause = "compute" if parts["compute"] else "unexplained"
-    available = parts[source] or whole
-    moved: BoundedCauses = {}
-    if host:
-        kernel_s = kernel.s if kernel else 0
-        moved["python"] = host.down_to_zero().clipped(available.s - kernel_s)
-    if kernel and source == "unexplained":
-        moved["compute"] = bounds.between(kernel.low_s, min(kernel.s, available.s), available.high_s)
-    left = available - bounds.total(part for part in moved.values() if part)
-    return parts | moved | {source: left.clipped()}
+    compute = parts["compute"]
+    unplaced = parts["unexplained"] or bounds.ZERO
+    if compute and not unplaced.s:
+        python = host.down_to_zero().clipped(compute.s - (kernel.s if kernel else 0)) if host else None
+        return parts | {"python": python, "compute": (compute - (python or bounds.ZERO)).clipped()}
+
+    placed = kernel.clipped(unplaced.s) if kernel else bounds.ZERO
+    python = host.down_to_zero().clipped(unplaced.s - placed.s) if host else None
+    if kernel:
+        before = compute or bounds.between(0, 0, whole.high_s)
+        compute = bounds.between(before.low_s + placed.low_s, before.s + placed.s, before.high_s)
+    rest = (unplaced - placed - (python or bounds.ZERO)).clipped()
+    moved: BoundedCauses = {**parts, "compute": compute, "python": python, "unexplained": rest}
+    with_messages: list[Cause] = ["imbalance", "communication"]
+    for cause in with_messages:
+        if time := moved[cause]:
+            moved[cause] = bounds.between(time.low_s, time.s, time.high_s - placed.low_s)
+    return moved
 
 
 def _shares(parts: BoundedCauses, whole_s: float) -> dict[Cause, Share | None]:
@@ -241,28 +222,3 @@ def _shares(parts: BoundedCauses, whole_s: float) -> dict[Cause, Share | None]:
         if part:
             shares[cause] = Share(part.s / whole_s, part.low_s / whole_s, min(1, part.high_s / whole_s))
     return shares
-
-
-def _notes(table: means.Table, timers: Sequence[waiting.CommunicationTimer], *, diluted: bool) -> Iterator[str]:
-    report = table.report
-    if not timers and report.ranks != 1:
-        advice = "No timer is known to be communication. Name yours with --communication."
-        yield f"{advice} ICON has them with timers_level above 5." if report.format == "ICON" else advice
-    if timers and report.format in ("Kokkos", "Vernier"):
-        yield "This format knows communication only by the timers' names."
-    if any(timer.role == "mixed" for timer in timers) and report.ranks != 1:
-        yield "Reductions and assembly mix messages with other work, so they count only in the upper bounds."
-    if diluted:
-        yield "The means are scaled up to leave out the ranks that never ran the step."
-    if report.format == "Kokkos" and table.ranks is None and report.timers[0].total_sum_s is not None:
-        yield "The times are sums over all processes in the report."
-
-
-def _first_call_warning(call: means.FirstCall) -> run.Caveat:
-    spell = units.format_duration
-    message = (
-        f"One call of {call.timer} took {spell(call.t_max_s)}, probably the first, which compiles. It spoils "
-        f"t_avg ({spell(call.t_avg_s)} against t_min {spell(call.t_min_s)}). The steady-state mean without it "
-        f"is {spell(call.steady.s)}, or less if other calls compile too."
-    )
-    return run.Caveat(kind="first-call", message=message)

@@ -49,6 +49,19 @@ class Timer:
         return self.row.name
 
     @property
+    def counts_samples(self) -> bool:
+        """Tell whether the totals are counts of samples, and no seconds."""
+        return self.row.total_avg_s is None and "samples_avg" in self.row.values
+
+    @property
+    def most_s(self) -> float | None:
+        """Return the total of the slowest rank, in the unit of `total`."""
+        excess = self.row.values.get("imb_samples")
+        if self.counts_samples and self.total and excess is not None:
+            return self.total.s + excess
+        return self.row.total_max_s
+
+    @property
     def steady_call_s(self) -> float | None:
         """Return the mean call, without a first one that spoils it."""
         if self.first_call:
@@ -68,6 +81,10 @@ class Table:
     timers: tuple[Timer, ...]
     by_name: Mapping[str, Timer]  # The first timer of each name.
 
+    def calls_per_rank(self, row: timer_report.Row) -> float:
+        """Return how often a rank that ran a timer called it. It is 0 if the report does not count calls."""
+        return _calls_per_rank(row, self.ranks) if self.report.sums_calls else row.calls or 0
+
     def per_step(self, name: str) -> Bounds | None:
         """Return a timer's steady time in one step, if the report has the timer and counts its steps."""
         timer = self.by_name.get(name)
@@ -81,30 +98,31 @@ def table_of(report: timer_report.Report) -> Table:
     ranks = max(len(row.totals_s) for row in report.timers) or report.ranks
     rows_by_name = {row.name: row for row in reversed(report.timers)}
     timers = []
+    stage = None
     for row in report.timers:
-        total = _mean_total(row, rows_by_name.get(row.parent or ""), report.wall_s, ranks)
+        stage = row if row.kind == "stage" else stage
+        total = _mean_total(row, stage, report.wall_s, ranks)
         first_call = _first_call(row, ranks)
         steady_total = first_call.steady * ((row.calls or 0) / (ranks or 1)) if first_call else total
         timers.append(Timer(row, total, steady_total, first_call))
     step = rows_by_name.get(STEP)
-    steps = calls_per_rank(step, ranks) if step and step.calls and ranks else None
+    steps = _calls_per_rank(step, ranks) if step and step.calls and ranks else None
     return Table(report, ranks, steps, tuple(timers), {timer.name: timer for timer in reversed(timers)})
 
 
-def calls_per_rank(row: timer_report.Row, ranks: int | None) -> float:
-    """Return how often a rank that ran a timer called it. It is 0 if the report does not count calls."""
+def _calls_per_rank(row: timer_report.Row, ranks: int | None) -> float:
     return (row.calls or 0) / (row.ranks or ranks or 1)
 
 
 def _mean_total(
-    row: timer_report.Row, parent: timer_report.Row | None, wall_s: float | None, ranks: int | None
+    row: timer_report.Row, stage: timer_report.Row | None, wall_s: float | None, ranks: int | None
 ) -> Bounds | None:
     if row.total_sum_s is not None:
         return bounds.exactly(row.total_sum_s / (ranks or 1))
     if row.total_avg_s is not None:
         return bounds.exactly(row.total_avg_s)
     if row.total_max_s is not None:
-        return _from_petsc_shares(row, parent.total_avg_s if parent else None, wall_s)
+        return _from_petsc_shares(row, stage.total_avg_s if stage else None, wall_s)
     samples = row.values.get("samples_avg")
     return None if samples is None else bounds.exactly(samples)
 
@@ -123,7 +141,7 @@ def _from_petsc_shares(row: timer_report.Row, stage_s: float | None, wall_s: flo
 
 def _first_call(row: timer_report.Row, ranks: int | None) -> FirstCall | None:
     """Take the longest call out of the total of the rank that made it. Other slow calls stay in."""
-    calls = calls_per_rank(row, ranks)
+    calls = _calls_per_rank(row, ranks)
     if calls < _FEWEST_CALLS or row.t_min_s is None or not (row.t_max_s and row.t_avg_s and row.total_sum_s):
         return None
     total = _total_of_longest_caller(row, row.total_sum_s)

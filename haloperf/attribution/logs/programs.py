@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+import msgspec
+
 from haloperf import units
 from haloperf.attribution.logs import program_names
 from haloperf.errors import InputError
@@ -16,12 +18,19 @@ from haloperf.results.bounds import Bounds
 # The rows of each program, by its name. GT4Py has a row for each compiled variant.
 _Variants: TypeAlias = Mapping[str, Sequence[timer_report.Row]]
 
+# What the port and icon4py's driver call the sections of a workload.
+_SECTIONS = {"nh_hdiff_run": "nh_hdiff", "diffusion": "nh_hdiff", "solve_nh": "nh_solve"}
+_MOST_CALLS_IN_A_STEP = 20  # Two in each of up to ten substeps.
+_MOST_CALLS_IN_SET_UP = 3
+_USUAL_SUBSTEPS = 5
+
 
 class KnownCalls(NamedTuple):
-    """How often one step of a workload calls each program."""
+    """How often one step of a workload calls each program, and how often one call of each of its sections does."""
 
     workload: str
     per_step: Mapping[str, int]
+    sections: Mapping[str, Mapping[str, float]]
 
 
 class ProgramCost(run.Record, frozen=True):
@@ -43,6 +52,25 @@ class Programs:
     costs: dict[str, ProgramCost]
     assumed: str
     warnings: tuple[run.Caveat, ...]
+    sections: Mapping[str, Mapping[str, float]]
+
+    def per_call_of(self, name: str) -> "Programs":
+        """Return the programs of one call of a section's timer, or those that go with one call of a program."""
+        if section := self.sections.get(_SECTIONS.get(name, name)):
+            calls = program_names.respelled(section, like=self.costs)
+        elif name in self.costs:
+            calls = {other: cost.calls_per_step / self.costs[name].calls_per_step for other, cost in self.costs.items()}
+        else:
+            choices = " or ".join([*self.sections, "a program"])
+            raise InputError(f"It is not known which GT4Py programs run in {name}. Give --step {choices}, or none.")
+        within = {
+            program: msgspec.structs.replace(cost, calls_per_step=calls[program])
+            for program, cost in self.costs.items()
+            if program in calls
+        }
+        if not within:
+            raise InputError(f"The GT4Py metrics have none of the programs of {name}.")
+        return dataclasses.replace(self, costs=within)
 
     @property
     def kernel_per_step(self) -> Bounds | None:
@@ -84,8 +112,9 @@ def costs(metrics: Sequence[timer_report.Report], known_calls: KnownCalls | None
         raise InputError(f"{metrics[0].place} has no program that was called more than once.")
     unmeasured = [name for name in calls_per_step if name not in by_program]
     unexpected = [name for variants in by_report for name in variants if name not in calls_per_step]
-    warnings = (*_left_out(unmeasured, "have no metrics"), *_left_out(unexpected, "are not in the workload"))
-    return Programs(by_program, assumed, warnings)
+    reason = "are not in the workload" if known_calls else "are called so seldom that they seem to be set-up"
+    warnings = (*_left_out(unmeasured, "have no metrics"), *_left_out(unexpected, reason))
+    return Programs(by_program, assumed, warnings, known_calls.sections if known_calls else {})
 
 
 def _per_step(times_and_calls: Iterable[tuple[Bounds | None, float]]) -> Bounds | None:
@@ -121,9 +150,21 @@ def _calls_per_step(
     if steps:
         assumed = "the metrics as from the timers' own run"
     else:
-        assumed = "a step as one call of the rarest program"
-        steps = min(calls.values())
-    return {name: count / steps for name, count in calls.items()}, assumed
+        rarest = min(_in_every_step(calls), key=calls.__getitem__)
+        assumed = f"a step as one call of {rarest}"
+        steps = calls[rarest]
+    # A program that runs in every tenth step counts with a tenth of its time.
+    regular = {name: count for name, count in calls.items() if count >= min(steps, _MOST_CALLS_IN_SET_UP + 1)}
+    return {name: count / steps for name, count in regular.items()}, assumed
+
+
+def _in_every_step(calls: Mapping[str, float]) -> list[str]:
+    """Return the programs that are called often enough to run in every step."""
+    most = max(calls.values())
+    # In a very short run, the steps themselves are that few.
+    more_than_set_up = min(_MOST_CALLS_IN_SET_UP + 1, most / _USUAL_SUBSTEPS)
+    least = max(most / _MOST_CALLS_IN_A_STEP, more_than_set_up)
+    return [name for name, count in calls.items() if count >= least]
 
 
 def _cost(variants: Sequence[timer_report.Row], calls_per_step: float, all_calls: float | None) -> ProgramCost:
@@ -159,7 +200,7 @@ def _mean_call(variants: Sequence[timer_report.Row], metric: str, calls_per_vari
     """Average a metric over a program's variants, weighted by their calls."""
     weighted = []
     for row in variants:
-        if time := _steady_call(row, metric, calls_per_variant):
+        if time := steady_call(row, metric, calls_per_variant):
             weighted.append((time, row.calls or 1))
     if not weighted:
         return None
@@ -167,7 +208,7 @@ def _mean_call(variants: Sequence[timer_report.Row], metric: str, calls_per_vari
     return bounds.total(time * (calls / all_calls) for time, calls in weighted)
 
 
-def _steady_call(row: timer_report.Row, metric: str, calls: float | None) -> Bounds | None:
+def steady_call(row: timer_report.Row, metric: str, calls: float | None) -> Bounds | None:
     """Return a metric's mean without the first call.
 
     JSON gives it exactly, and text only through the deviation: one call among n that is longer by d adds d/n to the

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Final, NamedTuple, TypeAlias
 
 from haloperf.attribution.logs import means, program_names, programs
@@ -18,10 +18,14 @@ _VARIANT = re.compile(r"_(first|last|skip?)$")
 _GT4PY_KINDS = ("total", "compute")
 _MORE_OFTEN = 1.5  # From this ratio of calls per step on, single calls of a timer are not the same thing.
 
+_NUMBERS = re.compile(r"\d+")
+SHORTEST_CALL: Final = "t_min, the shortest call on any rank"
+OPENS_MORE_OFTEN: Final = "per step, as it opens more often in one"
+
 Statistic: TypeAlias = Callable[[timer_report.Row], float | None]
 # In the order of preference. A PETSc stage in text has only its mean, which must stand beside its events' maxima.
 _STATISTICS: Final[dict[str, Statistic]] = {
-    "t_min, the shortest call on any rank": lambda row: None if row.kind in _GT4PY_KINDS else row.t_min_s,
+    SHORTEST_CALL: lambda row: None if row.kind in _GT4PY_KINDS else row.t_min_s,
     "compute, the mean call": lambda row: row.values.get("compute_steady_s") or row.values.get("compute_mean_s"),
     "total, the mean call": lambda row: row.values.get("total_steady_s") or row.values.get("total_mean_s"),
     "the total, as the mean over ranks": lambda row: (
@@ -43,14 +47,24 @@ class TimerPair(comparison.TimerChange, frozen=True, kw_only=True):
     baseline_mean_s: float | None = None
     candidate_mean_s: float | None = None
     mean_ratio: float | None = None
+    mean_gap_per_step_s: float | None = None
+    self_mean_gap_per_step_s: float | None = None
     note: str | None = None
+
+
+class Match(NamedTuple):
+    """A pair with the timers that it was made of."""
+
+    pair: TimerPair
+    old: means.Timer | None
+    new: means.Timer | None
 
 
 class _Key(NamedTuple):
     """What makes a timer the same in two reports."""
 
     name: str
-    group: int | str | None  # A PETSc stage's number, or the parent in Kokkos.
+    group: str | None  # The parent, in the formats that repeat a name under several.
     occurrence: int
 
 
@@ -59,18 +73,19 @@ def usual_name(name: str) -> str:
     return _RENAMED.get(name, name)
 
 
-def pairs(baseline: means.Table, candidate: means.Table) -> tuple[str, list[TimerPair]]:
-    """Return the name of the statistic, and a pair for each timer that either side has."""
+def matches(baseline: means.Table, candidate: means.Table) -> tuple[str, list[Match]]:
+    """Return the name of the statistic, and a match for each timer that either side has."""
     statistic = _shared_statistic(baseline.report, candidate.report)
-    old_timers = _keyed(baseline)
-    new_timers = _keyed(candidate)
+    old_timers = _keyed(baseline, {})
+    new_timers = _keyed(candidate, _resized_stages(candidate, baseline))
     if "ICON" in (baseline.report.format, candidate.report.format):
         _complete_cut_names(old_timers, new_timers)
         _complete_cut_names(new_timers, old_timers)
-    return statistic, [
-        _pair(timer, old_timers.get(key), new_timers.get(key), _STATISTICS[statistic], (baseline, candidate))
-        for key, timer in _either(old_timers, new_timers).items()
-    ]
+    found = []
+    for key, timer in _either(old_timers, new_timers).items():
+        old, new = old_timers.get(key), new_timers.get(key)
+        found.append(Match(_pair(timer, old, new, _STATISTICS[statistic], (baseline, candidate)), old, new))
+    return statistic, found
 
 
 def of_programs(fortran: means.Table, costs: programs.Programs) -> list[TimerPair]:
@@ -102,9 +117,9 @@ def _shared_statistic(baseline: timer_report.Report, candidate: timer_report.Rep
     for name, statistic in _STATISTICS.items():
         if _has(baseline, statistic) and _has(candidate, statistic):
             return name
+    unlike = "GT4Py's total and compute" if baseline.format == "GT4Py" else "Maxima, sums and counts of samples"
     raise InputError(
-        f"{baseline.place} and {candidate.place} share no statistic in seconds. GT4Py's total and compute are "
-        "different things, and so are maxima and sums over ranks."
+        f"{baseline.place} and {candidate.place} share no statistic in seconds. {unlike} are different things."
     )
 
 
@@ -121,20 +136,35 @@ def _whole_name(name: str, whole_names: Iterable[str]) -> str | None:
     return matches[0] if len(matches) == 1 and len(name) in _CUT_WIDTHS else None
 
 
-def _keyed(table: means.Table) -> dict[_Key, means.Timer]:
-    """Give each timer its key. A PETSc stage's name may hold the problem's size, so stages go by their number."""
+def _resized_stages(table: means.Table, other: means.Table) -> dict[str, str]:
+    """Return the other report's name for each PETSc stage that differs only in numbers, such as a problem's size."""
+
+    def unmatched(own: means.Table, opposite: means.Table) -> dict[str, list[str]]:
+        by_letters = collections.defaultdict(list)
+        for timer in own.timers:
+            if timer.row.kind == "stage" and timer.name not in opposite.by_name:
+                by_letters[_NUMBERS.sub("", timer.name)].append(timer.name)
+        return by_letters
+
+    others = unmatched(other, table)
+    return {
+        names[0]: others[letters][0]
+        for letters, names in unmatched(table, other).items()
+        if len(names) == len(others[letters]) == 1
+    }
+
+
+def _keyed(table: means.Table, stage_names: Mapping[str, str]) -> dict[_Key, means.Timer]:
+    """Give each timer its key. `stage_names` renames some of PETSc's stages."""
     format = table.report.format
     timers: dict[_Key, means.Timer] = {}
     occurrences = collections.Counter[object]()
-    stage = 0
     for timer in table.timers:
         name = programs.name_of(timer.name) if format == "GT4Py" else usual_name(timer.name)
-        name = program_names.current(name)
-        if timer.row.kind == "stage":
-            stage += 1
-            name = ""
-        parent = timer.row.parent if format == "Kokkos" else None
-        group = stage or parent
+        name = stage_names.get(name, name) if timer.row.kind == "stage" else program_names.current(name)
+        group = None
+        if timer.row.parent and format in ("PETSc", "Kokkos", "CrayPat"):
+            group = stage_names.get(timer.row.parent, timer.row.parent)
         occurrences[name, group] += 1
         timers[_Key(name, group, occurrences[name, group])] = timer
     return timers
@@ -142,9 +172,15 @@ def _keyed(table: means.Table) -> dict[_Key, means.Timer]:
 
 def _complete_cut_names(timers: dict[_Key, means.Timer], others: dict[_Key, means.Timer]) -> None:
     """Move each timer whose name was cut to the key that it has on the other side."""
+    by_start = collections.defaultdict(list)
+    for other in others:
+        if other not in timers:
+            spellings = {other.name, program_names.other(other.name)}
+            for start in {name[:width] for name in spellings for width in _CUT_WIDTHS}:
+                by_start[start].append(other.name)
     for key in [key for key in timers if key not in others]:
-        unmatched_names = [other.name for other in others if other not in timers]
-        if whole := _whole_name(key.name, unmatched_names):
+        whole = _whole_name(key.name, by_start.get(key.name, ()))
+        if whole and key._replace(name=whole) not in timers:
             timers[key._replace(name=whole)] = timers.pop(key)
 
 
@@ -169,7 +205,7 @@ def _pair(
     if old and new and _opens_differently(_calls_per_step(old, baseline), _calls_per_step(new, candidate)):
         old_s = old_mean_s = _per_step_s(old, baseline)
         new_s = new_mean_s = _per_step_s(new, candidate)
-        note = "per step, as it opens more often in one"
+        note = OPENS_MORE_OFTEN
     elif of_gt4py and any(_is_spoiled(timer.row, statistic) for timer in (old, new) if timer):
         note = "a first call spoils the mean"
     return TimerPair(
@@ -197,7 +233,7 @@ def _per_step_s(timer: means.Timer, table: means.Table) -> float | None:
 
 def _calls_per_step(timer: means.Timer, table: means.Table) -> float:
     """Return a rank's calls in one step, or 0 if the report does not tell."""
-    return (timer.row.calls or 0) / (table.report.ranks or 1) / table.steps if table.steps else 0
+    return table.calls_per_rank(timer.row) / table.steps if table.steps else 0
 
 
 def _opens_differently(old_calls: float, new_calls: float) -> bool:

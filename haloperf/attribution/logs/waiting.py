@@ -1,89 +1,64 @@
-"""The time in a report's communication timers, parted into communication and waiting for other ranks."""
+"""The time in a report's exchange timers, parted into communication and waiting for other ranks."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from haloperf.attribution.logs import means, timer_roles
-from haloperf.results import bounds, timer_report
+from haloperf.attribution.logs import scopes, timer_roles
+from haloperf.attribution.logs.timer_roles import Counted
+from haloperf.results import bounds
 from haloperf.results.bounds import Bounds
 
 _LATE_SHARE = 0.01  # Of the whole. With less waiting than this, no rank is named as late.
 
 
 @dataclasses.dataclass(frozen=True)
-class CommunicationTimer:
-    """A chosen timer's total: the mean over ranks, and the least and the most on any rank where those are known.
+class Parted:
+    """The timers that hold only messages and waiting, and their time. No two of them overlap."""
 
-    `floor_s` is what a rank's calls would take if each were as short as the shortest.
-    """
+    exchanges: Sequence[Counted]
+    waits: Sequence[Counted]
+    inside: Bounds
+    communication: Bounds
+    waiting: Bounds
+    late_rank: int | None
 
-    row: timer_report.Row
-    role: timer_roles.Role
-    disjoint: bool
-    mean: Bounds
-    least_s: float | None
-    most_s: float | None
-    floor_s: float
-
-
-def communication_timers(
-    chosen: Sequence[timer_roles.Chosen], ranks: int | None, factor: float, *, without_first_calls: bool
-) -> Iterator[CommunicationTimer]:
-    """Yield those of the chosen timers that have a time, with their means multiplied by `factor`."""
-    for choice in chosen:
-        timer = choice.timer
-        row = timer.row
-        drops_first_call = without_first_calls and timer.first_call is not None
-        mean = timer.steady_total if drops_first_call else timer.total
-        if not mean:
-            continue
-        if drops_first_call or factor != 1:
-            least_s = None  # The report's minimum does not go with a corrected mean.
-        elif row.ranks and ranks and row.ranks < ranks:
-            least_s = 0.0  # Some rank never ran the timer.
-        else:
-            least_s = row.total_min_s
-        floor_s = (row.t_min_s or 0) * (row.calls or 0) / (ranks or 1)
-        yield CommunicationTimer(row, choice.role, choice.disjoint, mean * factor, least_s, row.total_max_s, floor_s)
+    @property
+    def exchanges_by_rank_s(self) -> dict[int, float]:
+        """Return each rank's time in exchanges. It is empty unless the report lists single ranks."""
+        return _by_rank_s(self.exchanges)
 
 
-def inside_timers(timers: Sequence[CommunicationTimer], whole_s: float) -> Bounds:
-    """Return the time in all the timers. It reaches from what is sure not to overlap up to their sum."""
-    waits = [timer for timer in timers if timer.role == "waiting"]
-    sure = bounds.total(timer.mean for timer in (*_disjoint_exchanges(timers), *waits))
-    sum_s = sum(timer.mean.high_s for timer in timers)
-    return bounds.between(sure.low_s, sure.s, sum_s).clipped(whole_s)
-
-
-def communication_and_waiting(
-    timers: Sequence[CommunicationTimer], whole_s: float, ranks: int | None
-) -> tuple[Bounds, Bounds]:
-    """Part the time in the timers.
+def parted(scope: scopes.Scope, timers: Sequence[Counted], whole_s: float) -> Parted:
+    """Part the time in the exchange timers, of which the report has room for `whole_s`.
 
     The rank that spends least time in exchanges waits least. The central values assume that it never waits.
     """
-    inside = inside_timers(timers, whole_s)
-    if ranks == 1:
-        return inside, bounds.ZERO
-    exchanges = _disjoint_exchanges(timers)
-    in_exchanges = bounds.total(timer.mean for timer in exchanges)
-    sure_waiting_s = min(inside.s, sum(timer.mean.s for timer in timers if timer.role == "waiting"))
-    # Timers that overlap or that hold other work may be communication, waiting or neither.
-    unsure_s = max(0, inside.high_s - sure_waiting_s - in_exchanges.high_s)
+    sure = timer_roles.disjoint(timer_roles.with_role(timers, "exchange", "waiting"), scope)
+    exchanges = timer_roles.with_role(sure, "exchange")
+    waits = timer_roles.with_role(sure, "waiting")
+    inside = bounds.total(timer.mean for timer in sure).clipped(whole_s)
+    in_waits = bounds.total(timer.mean for timer in waits).clipped(whole_s)
+    in_exchanges = bounds.total(timer.mean for timer in exchanges).clipped(whole_s - in_waits.s)
+    if scope.table.report.ranks == 1:
+        return Parted(exchanges, waits, inside, in_exchanges, in_waits, None)
 
-    quickest_s, quickest_at_most_s = _quickest_rank_s(timers, ranks)
-    communication_s = min(quickest_s, inside.s - sure_waiting_s)
-    floor_s = min(sum(timer.floor_s for timer in exchanges), communication_s)
-    communication = bounds.between(floor_s, communication_s, quickest_at_most_s + unsure_s)
+    quickest_s, at_most_s = _quickest_rank_s(exchanges, scope.table.report.ranks)
+    for work in timer_roles.with_role(timers, "work"):
+        if work.most_s is not None:
+            # The rank that is busiest here has only the rest of the time left for exchanges.
+            at_most_s = min(at_most_s, max(0.0, whole_s - work.most_s))
+            if any(timer.least_s is None for timer in exchanges):
+                waited_s = work.most_s - work.mean.s - in_waits.s
+                quickest_s = min(quickest_s, max(0.0, in_exchanges.s - waited_s))
+    quickest_s = min(quickest_s, at_most_s, in_exchanges.s)
+    floor_s = min(sum(timer.floor_s for timer in exchanges), quickest_s)
+    communication = bounds.between(floor_s, quickest_s, at_most_s).clipped(whole_s)
+    uneven = (in_exchanges - communication).clipped()
+    late_rank = _late_rank(scope, exchanges, uneven.low_s, in_waits.low_s, _LATE_SHARE * whole_s)
+    return Parted(exchanges, waits, inside, communication, in_waits + uneven, late_rank)
 
-    least_waiting_s = sure_waiting_s + max(0, in_exchanges.low_s - quickest_at_most_s)
-    waiting = bounds.between(least_waiting_s, inside.s - communication_s, inside.high_s - floor_s)
-    return communication.clipped(whole_s), waiting
 
-
-def exchanges_by_rank_s(timers: Sequence[CommunicationTimer]) -> dict[int, float]:
-    """Return each rank's time in exchanges. It is empty unless the report lists single ranks."""
-    exchanges = _disjoint_exchanges(timers)
+def _by_rank_s(exchanges: Sequence[Counted]) -> dict[int, float]:
     if any(timer.least_s is None for timer in exchanges):
         return {}
     totals_s: dict[int, float] = {}
@@ -93,52 +68,27 @@ def exchanges_by_rank_s(timers: Sequence[CommunicationTimer]) -> dict[int, float
     return totals_s
 
 
-def late_rank(
-    report: timer_report.Report, timers: Sequence[CommunicationTimer], waiting: Bounds, whole_s: float
+def _late_rank(
+    scope: scopes.Scope, exchanges: Sequence[Counted], uneven_s: float, waits_s: float, least_s: float
 ) -> int | None:
-    """Name the rank that waits least, if the others surely wait."""
-    if waiting.low_s < _LATE_SHARE * whole_s:
-        return None
-    if report.format == "Kokkos":  # Its files hold no rank.
-        return None
-    if report.busiest_rank is not None:
+    """Name the rank that waits least, if the others surely wait. A wait that all ranks share names none."""
+    report = scope.table.report
+    if report.busiest_rank is not None and uneven_s + waits_s >= least_s:
         return report.busiest_rank
-    if totals_s := exchanges_by_rank_s(timers):
+    if uneven_s < least_s or report.format == "Kokkos":  # Its files hold no rank.
+        return None
+    if totals_s := _by_rank_s(exchanges):
         return min(totals_s, key=totals_s.__getitem__)
-    if exchanges := _disjoint_exchanges(timers):
-        return max(exchanges, key=lambda timer: timer.mean.s).row.total_min_rank
-    return None
+    most_uneven = max(exchanges, key=lambda timer: timer.mean.s - (timer.least_s or 0), default=None)
+    return most_uneven.row.total_min_rank if most_uneven else None
 
 
-def uncovered_s(table: means.Table, timers: Sequence[CommunicationTimer], whole_s: float) -> float:
-    """Return the part of ICON's step in which no timer is around the exchanges.
-
-    A timer such as nh_solve.exch covers only its own section, whereas exch_data covers the whole step.
-    """
-    covered_s = 0.0
-    for timer in timers:
-        if timer.row.name.endswith(".exch"):
-            section = table.by_name.get(timer.row.name.removesuffix(".exch"))
-            if section and section.steady_total:
-                covered_s += section.steady_total.s
-    return max(0, whole_s - covered_s) if covered_s else 0
-
-
-def _disjoint_exchanges(timers: Sequence[CommunicationTimer]) -> list[CommunicationTimer]:
-    """Return the set of exchange timers that is sure not to overlap and that holds most time."""
-    exchanges = [timer for timer in timers if timer.role == "exchange"]
-    disjoint = [timer for timer in exchanges if timer.disjoint]
-    singles = [[timer] for timer in exchanges if not timer.disjoint]
-    return max([disjoint, *singles], key=lambda group: sum(timer.mean.s for timer in group))
-
-
-def _quickest_rank_s(timers: Sequence[CommunicationTimer], ranks: int | None) -> tuple[float, float]:
+def _quickest_rank_s(exchanges: Sequence[Counted], ranks: int | None) -> tuple[float, float]:
     """Return the time in exchanges of the rank that spends least in them: at face value, and at most."""
-    totals_s = exchanges_by_rank_s(timers)
-    if totals_s and len(totals_s) == ranks:
+    totals_s = _by_rank_s(exchanges)
+    if len(totals_s) > 1 and ranks in (None, len(totals_s)):
         least_s = min(totals_s.values())
         return least_s, least_s
-    exchanges = _disjoint_exchanges(timers)
     least_s = sum(timer.mean.s if timer.least_s is None else min(timer.least_s, timer.mean.s) for timer in exchanges)
     all_maxima_s = sum(timer.mean.high_s if timer.most_s is None else timer.most_s for timer in exchanges)
     at_most_s = sum(timer.mean.high_s for timer in exchanges)

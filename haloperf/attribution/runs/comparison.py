@@ -38,6 +38,8 @@ class TimerChange(run.Record, frozen=True):
     baseline_s: float | None
     candidate_s: float | None
     ratio: float | None
+    gap_per_step_s: float | None = None  # Its part of the step's difference.
+    self_gap_per_step_s: float | None = None  # The same without its children's.
 
 
 class Scaling(run.Record, frozen=True):

@@ -42,7 +42,10 @@ def program_costs(
     The first of `logs` is of the metrics' own build.
     """
     template = templates.choose(programs.repeated(metrics), workload, logs)
-    known_calls = programs.KnownCalls(template.name, templates.calls_per_step(template)) if template else None
+    known_calls = None
+    if template:
+        per_step, sections = templates.calls_per_step(template), templates.calls_per_section(template)
+        known_calls = programs.KnownCalls(template.name, per_step, sections)
     steps = logs[0].steps if logs else None
     return programs.costs(metrics, known_calls, steps), template
 

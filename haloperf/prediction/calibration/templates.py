@@ -38,6 +38,16 @@ def calls_per_step(workload: format.Workload) -> collections.Counter[str]:
     return collections.Counter(op.name for op in unrolling.unroll(workload, "off") if op.action == "program")
 
 
+def calls_per_section(workload: format.Workload) -> dict[str, dict[str, float]]:
+    """Return each program's mean number of calls in one call of each section's timer."""
+    calls = {}
+    for section in workload.sections:
+        counts = calls_per_step(msgspec.structs.replace(workload, sections=[section]))
+        repeats = workload.substeps if section.per_substep else 1
+        calls[section.timer] = {name: count / repeats for name, count in counts.items()}
+    return calls
+
+
 def _current_names(programs: Collection[str]) -> set[str]:
     return set(map(program_names.current, programs))
 
@@ -46,5 +56,5 @@ def _substeps(log: means.Table) -> int | None:
     solver = log.by_name.get(_SUBSTEP)
     if not (solver and solver.row.calls and log.steps):
         return None
-    substeps = round(means.calls_per_rank(solver.row, log.ranks) / log.steps)
+    substeps = round(log.calls_per_rank(solver.row) / log.steps)
     return min(_MOST_SUBSTEPS, max(1, substeps))

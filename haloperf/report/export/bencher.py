@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from haloperf.attribution.logs import explanation as log_explanation
-from haloperf.attribution.logs import programs
+from haloperf.attribution.logs import means, programs
 from haloperf.attribution.runs import explanation
 from haloperf.errors import InputError
 from haloperf.results import timer_report, timer_tree
@@ -41,12 +41,18 @@ def document(by_input: Iterable[Iterable[Benchmark]]) -> dict[str, Mapping[str, 
 
 
 def of_timers(report: timer_report.Report, prefix: str = "") -> Iterator[Benchmark]:
-    """Yield each timer's mean call between its shortest and longest, or else its total between the ranks' extremes."""
-    for row in report.timers:
+    """Yield each timer's mean call between its shortest and longest, or else its total between the ranks' extremes.
+
+    A log's first call is left out where it spoils the mean, as it does when it compiles.
+    """
+    for timer in means.table_of(report).timers:
+        row = timer.row
         if report.format == "GT4Py":
             yield from _of_program(row)
         elif report.format == "haloperf" and row.name == timer_tree.TOTAL_TIMER:
             continue  # It grows with the number of steps.
+        elif timer.first_call and report.format != "haloperf":
+            yield Benchmark(row.name, timer.first_call.steady.s, row.t_min_s)
         elif row.t_avg_s is not None:
             yield Benchmark(f"{prefix}{row.name}", row.t_avg_s, row.t_min_s, row.t_max_s)
         else:
@@ -64,9 +70,12 @@ def of_causes(explained: explanation.Explanation | log_explanation.Split) -> Ite
 
 
 def _of_program(row: timer_report.Row) -> Iterator[Benchmark]:
+    """Yield a program's mean calls without the first. A mean in text that the first call spoils is left out."""
     for metric in ("compute", "total"):
-        if call_s := row.values.get(f"{metric}_steady_s") or row.values.get(f"{metric}_mean_s"):
-            yield Benchmark(f"{programs.name_of(row.name)}/{metric}", call_s)
+        is_only_first_call = row.values.get(f"{metric}_std_s") is None
+        call = None if is_only_first_call else programs.steady_call(row, metric, None)
+        if call and call.is_exact and call.s:
+            yield Benchmark(f"{programs.name_of(row.name)}/{metric}", call.s)
 
 
 def _of_total(row: timer_report.Row) -> Iterator[Benchmark]:

@@ -13,7 +13,7 @@ from haloperf.report.charts import calls, studies, verdict
 from haloperf.report.html import page, runs, section
 from haloperf.report.html.section import Plot
 from haloperf.report.text import comparison as run_text
-from haloperf.report.text import logs as log_text
+from haloperf.report.text import log_comparison as log_text
 from haloperf.report.text import numbers
 from haloperf.results import provenance, run
 from haloperf.results.provenance import Provenance
@@ -70,8 +70,9 @@ class TwoReports:
         """Yield the waterfall if both steps are known, and the timers that both sides have."""
         gap = self.compared
         note = f"{_title(gap)}.\n{section.note(gap.provenance)}"
-        if gap.baseline.step_s and gap.candidate.step_s:
-            ends_s = (gap.baseline.step_s, gap.candidate.step_s)
+        start_s = gap.baseline.step_s if gap.explained_s == gap.difference_s else gap.baseline.mean_step_s
+        if start_s and gap.explained_s is not None:
+            ends_s = (start_s, start_s + gap.explained_s)
             title = log_text.gap_sentences(gap)[0]
             whiskers = "the ranges that the reports allow"
             yield Plot("waterfall", lambda ax: verdict.waterfall(ax, ends_s, gap.causes, title, whiskers), note)
@@ -137,7 +138,9 @@ def scaling_of_runs(subjects: Sequence[runs.RunSubject]) -> ScalingSubject | Non
 
 
 def scaling_of_logs(study: series.LogSeries) -> ScalingSubject | None:
-    """Return the scaling of logs, or None if one of them has no time in seconds."""
+    """Return the scaling of logs, or None if one of them has no time in seconds or other threads."""
+    if len({point.cores / point.ranks for point in study.scaling}) > 1:
+        return None  # The plot is over ranks, which then do not say how much of the machine a job had.
     plotted = []
     for point in study.scaling:
         if point.split.step is None or point.strong_ideal_s is None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from haloperf import dispatch
 from haloperf.attribution import rank_balance
-from haloperf.attribution.logs import explanation, programs
+from haloperf.attribution.logs import explanation, programs, scopes
 from haloperf.report.charts import calls, ranks, verdict
 from haloperf.report.html import page, section
 from haloperf.report.html.section import Plot
@@ -35,8 +35,8 @@ class LogSubject:
     def split(self) -> explanation.Split | str:
         """Return its causes, or why it has none. That is an error only if the user said how to split it."""
         try:
-            return explanation.of_table(self.timers.table, self.costs, self.options.communication, self.options.step)
-        except explanation.NoSplitError as error:
+            return explanation.of_table(self.timers.table, self.costs, self.options.hints())
+        except scopes.NoSplitError as error:
             if self.options.communication or self.options.step:
                 raise
             return str(error)

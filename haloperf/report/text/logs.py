@@ -1,10 +1,10 @@
-"""The text for other profilers' reports: their tables, their split into causes, and the gap between two."""
+"""The text for other profilers' reports: their tables, and their split into causes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from haloperf import units
 from haloperf.attribution import causes
-from haloperf.attribution.logs import comparison, explanation, series, timer_matching
+from haloperf.attribution.logs import explanation, series
 from haloperf.report.text import columns, icon, numbers
 from haloperf.results import timer_report
 from haloperf.results.bounds import Bounds
@@ -36,12 +36,9 @@ _CAUSE_NOTES: dict[causes.Cause, str] = {
     "communication": "without the waiting",
     "unexplained": "what the timers do not part",
 }
-_KERNEL_AND_HOST_NOTES = {"compute": "kernels", "python": "host overhead, if none of it is hidden"}
-_MOST_PAIRS = 30
-_MOST_NAMES = 3
-_PAIR_NAME_WIDTH = 60
 _TIMER_NAME_WIDTH = 80
-_ABOUT_EQUAL = 0.05  # Kernels that differ by no more than this share are called about equal.
+_MOST_PARTS = 8
+_WORTH_SAYING = 0.01  # Of the whole.
 
 
 def table(report: timer_report.Report) -> list[str]:
@@ -58,10 +55,11 @@ def explained(split: explanation.Split) -> list[str]:
         [*heading, *columns.provenance(split.measured, split.modelled)],
         _cause_table(split),
         columns.paragraph(", ".join(split.communication_timers), "Counted as communication: "),
-        columns.paragraph(" ".join([*sentences(split), *split.notes])),
+        columns.paragraph(" ".join(sentences(split))),
+        [line for note in split.notes for line in columns.paragraph(note, "- ")],
     ]
     if isinstance(split, series.LogSeries):
-        parts.append(_scaling_table(split.scaling))
+        parts += [_scaling_table(split.scaling), _parts_table(split)]
     return columns.joined(parts)
 
 
@@ -71,53 +69,17 @@ def sentences(split: explanation.Split) -> list[str]:
     waiting = split.shares["imbalance"]
     verdict = []
     if python := split.shares["python"]:
-        verdict.append(f"Python overhead is {_percentages(python)} % of {split.scope}.")
+        verdict.append(f"Python overhead is {_about(python)} of {split.scope}.")
     if split.ranks == 1:
         verdict.append("On one rank nothing waits, and no halo is sent.")
     elif communication and waiting:
-        unexplained = split.shares["unexplained"]
-        subject = "Timed communication" if unexplained and unexplained.high else "Communication"
-        verdict.append(
-            f"{subject} is {_percentages(communication)} % of {split.scope}, and waiting {_percentages(waiting)} %."
-        )
+        verdict.append(f"Communication is {_about(communication)} of {split.scope}, and waiting {_about(waiting)}.")
     if split.late_rank is not None:
         verdict.append(f"The others wait for rank {split.late_rank}.")
+    unexplained = split.shares["unexplained"]
+    if verdict and unexplained and unexplained.share >= _WORTH_SAYING:
+        verdict.append(f"The report cannot place {numbers.percent(unexplained.share)}.")
     return verdict or [f"This report cannot settle where the time of {split.scope} goes."]
-
-
-def compared(gap: comparison.Gap) -> list[str]:
-    """Return the timers side by side, the causes, and the verdict."""
-    heading = [
-        *columns.paragraph(f"{gap.baseline.source} ({gap.baseline.format})", "Baseline:  "),
-        *columns.paragraph(f"{gap.candidate.source} ({gap.candidate.format})", "Candidate: "),
-        *columns.provenance(gap.measured, gap.modelled),
-    ]
-    verdict = columns.paragraph(" ".join(gap_sentences(gap)))
-    return columns.joined([heading, _pair_table(gap), _difference_table(gap), verdict])
-
-
-def gap_sentences(gap: comparison.Gap) -> list[str]:
-    """Say which side is slower, and what the reports can tell of why."""
-    if gap.ratio is None or gap.difference_s is None:
-        return ["The reports have no whole time in common, so only their timers are compared."]
-    spell = units.format_duration
-    percent = numbers.percent(gap.ratio - 1, signed=True)
-    verdict = [f"The candidate is {_change(gap.difference_s)} in {gap.scope} ({gap.ratio:.2f}x, {percent})."]
-    old, new = gap.baseline.kernels, gap.candidate.kernels
-    if old and new:
-        relation = "are about equal" if abs(new.s - old.s) <= _ABOUT_EQUAL * old.s else "differ"
-        verdict.append(f"Kernels {relation}: {spell(new.s)} against {spell(old.s)} a step.")
-    if host := gap.candidate.host:
-        amount = _from_to(spell(host.low_s), spell(host.high_s)) or spell(host.low_s)
-        verdict.append(f"All of the candidate's host overhead is {amount} a step.")
-    rest = gap.causes["unexplained"]
-    python = gap.causes["python"]
-    compute = gap.causes["compute"]
-    if rest and python and compute and gap.difference_s > 0 and rest.low_s > 0:
-        verdict.append(f"So at least {spell(rest.low_s)} is left unexplained, even if none of that overhead is hidden.")
-    elif not (compute or python) and gap.candidate.format == "ICON":
-        verdict.append("These timers cannot part kernels from host overhead. Add GT4Py's metrics with --programs.")
-    return [*verdict, "Single reports have no interval, so a small difference may be noise."]
 
 
 def unit_of(seconds: float) -> tuple[str, float]:
@@ -160,13 +122,13 @@ def _cause_table(split: explanation.Split) -> list[str]:
     title = f"One call of {split.scope}" if split.steps else f"All of {split.scope}"
     rows = [
         [units.printable(title), unit, "range", "share", "range", ""],
-        ["  whole", *_value_and_bounds(split.step, factor), "", "", ""],
+        ["  whole", *value_and_bounds(split.step, factor), "", "", ""],
     ]
     for cause, time in split.causes.items():
         share_cells = ["", "", ""]
         if share := split.shares[cause]:
             share_cells = [numbers.percent(share.share), _percent_bounds(share), _cause_note(cause, split)]
-        rows.append([f"  {cause}", *_value_and_bounds(time, factor), *share_cells])
+        rows.append([f"  {cause}", *value_and_bounds(time, factor), *share_cells])
     return columns.aligned(rows, "<>>>><", "")
 
 
@@ -180,12 +142,23 @@ def _cause_note(cause: causes.Cause, split: explanation.Split) -> str:
 
 def _scaling_table(points: Sequence[series.LogPoint]) -> list[str]:
     unit, factor = unit_of(points[0].split.step_s or 1)
-    rows = [["ranks", unit, "speed-up", "if strong", "if weak", "communication %", "waiting %"]]
+    has_threads = any(point.cores != point.ranks for point in points)
+    rows = [
+        [
+            "ranks x threads" if has_threads else "ranks",
+            unit,
+            "speed-up",
+            "if strong",
+            "if weak",
+            "communication %",
+            "waiting %",
+        ]
+    ]
     for point in points:
-        step, _ = _value_and_bounds(point.split.step, factor)
+        step, _ = value_and_bounds(point.split.step, factor)
         rows.append(
             [
-                f"{point.ranks:,}",
+                f"{point.ranks:,} x {point.cores // point.ranks}" if has_threads else f"{point.ranks:,}",
                 step,
                 f"{point.speedup:.2f}" if point.speedup else "unknown",
                 numbers.percent(point.strong_efficiency, decimals=0),
@@ -195,57 +168,29 @@ def _scaling_table(points: Sequence[series.LogPoint]) -> list[str]:
             ]
         )
     title = "Scaling. A log does not say whether the problem grew with the ranks, so here are both efficiencies."
-    return [title, *columns.aligned(rows, ">" * len(rows[0]))]
+    by_cores = ["The efficiencies are by cores, which are the ranks times their threads."] if has_threads else []
+    return [title, *columns.aligned(rows, ">" * len(rows[0])), *by_cores]
 
 
-def _difference_table(gap: comparison.Gap) -> list[str]:
-    unit, factor = unit_of(gap.baseline.step_s or 1)
-    rows = [[units.printable(f"Difference in {gap.scope}"), unit, "range", ""]]
-    if gap.difference_s is not None:
-        rows.append(["  whole", f"{gap.difference_s * factor:+.2f}", "", ""])
-    notes = _KERNEL_AND_HOST_NOTES if gap.candidate.host or gap.candidate.kernels else {}
-    for cause, time in gap.causes.items():
-        rows.append([f"  {cause}", *_value_and_bounds(time, factor, "+"), notes.get(cause, "")])
-    return columns.aligned(rows, "<>><", "")
+def _parts_table(study: series.LogSeries) -> list[str]:
+    """Show how the longest parts scale from the smallest log to the largest."""
+    if not study.parts:
+        return []
+    unit, factor = unit_of(study.parts[0].largest_s)
+    rows = [["Its longest parts", f"smallest, {unit}", f"largest, {unit}", "if strong", "if weak"]]
+    for part in study.parts[:_MOST_PARTS]:
+        times = [f"{time_s * factor:.2f}" for time_s in (part.smallest_s, part.largest_s)]
+        efficiencies = [numbers.percent(one, decimals=0) for one in (part.strong_efficiency, part.weak_efficiency)]
+        rows.append(
+            [f"  {columns.shortened(units.printable(part.name), _TIMER_NAME_WIDTH // 2)}", *times, *efficiencies]
+        )
+    return columns.aligned(rows, "<>>>>", "")
 
 
-def _pair_table(gap: comparison.Gap) -> list[str]:
-    """Return the longest of the timers that both sides have, in the report's order, and notes on the others."""
-    shared = [pair for pair in gap.timers if pair.baseline_s is not None and pair.candidate_s is not None]
-    longest = sorted(shared, key=lambda pair: -max(pair.baseline_s or 0, pair.candidate_s or 0))[:_MOST_PAIRS]
-    has_means = any(pair.mean_ratio for pair in shared)
-    rows = [["Timer", "baseline", "candidate", "ratio", "of the means" if has_means else "", ""]]
-    rows += [_pair_row(pair) for pair in shared if pair in longest]
-    notes = [f"The statistic is {gap.statistic}."]
-    if has_means:
-        notes.append("The means leave out first calls.")
-    if len(shared) > len(longest):
-        notes.append(f"{len(shared) - len(longest):,} shorter timers are in the JSON.")
-    notes += _only_in("baseline", [pair.name for pair in gap.timers if pair.baseline_s and pair.candidate_s is None])
-    notes += _only_in("candidate", [pair.name for pair in gap.timers if pair.candidate_s and pair.baseline_s is None])
-    return [*columns.aligned(rows, "<>>>><", ""), *columns.paragraph(" ".join(notes))]
-
-
-def _pair_row(pair: timer_matching.TimerPair) -> list[str]:
-    name = columns.shortened(units.printable(pair.name), _PAIR_NAME_WIDTH)
-    times = [units.format_duration(time_s or 0) for time_s in (pair.baseline_s, pair.candidate_s)]
-    ratios = ["" if ratio is None else f"{ratio:.2f}" for ratio in (pair.ratio, pair.mean_ratio)]
-    return [f"  {name}", *times, *ratios, pair.note or ""]
-
-
-def _only_in(side: str, names: Sequence[str]) -> Iterator[str]:
-    if names:
-        listed = ", ".join(names[:_MOST_NAMES])
-        if len(names) > _MOST_NAMES:
-            listed += f" and {len(names) - _MOST_NAMES:,} more"
-        yield f"Only the {side} has {listed}."
-
-
-def _change(difference_s: float) -> str:
-    if not difference_s:
-        return "as fast"
-    direction = "slower" if difference_s > 0 else "faster"
-    return f"{units.format_duration(abs(difference_s))} {direction}"
+def _about(share: explanation.Share) -> str:
+    """Spell a share in percent, with its bounds unless they print alike."""
+    between = _percent_bounds(share)
+    return f"{numbers.percent(share.share)} ({between})" if between else numbers.percent(share.share)
 
 
 def _percentages(share: explanation.Share | None) -> str:
@@ -256,17 +201,17 @@ def _percentages(share: explanation.Share | None) -> str:
 
 
 def _percent_bounds(share: explanation.Share) -> str:
-    return _from_to(f"{share.low * 100:.1f}", f"{share.high * 100:.1f}")
+    return from_to(f"{share.low * 100:.1f}", f"{share.high * 100:.1f}")
 
 
-def _value_and_bounds(time: Bounds | None, factor: float, sign: str = "") -> list[str]:
+def value_and_bounds(time: Bounds | None, factor: float, sign: str = "") -> list[str]:
     """Return two cells. `sign` is "+" for a difference."""
     if time is None:
         return ["unknown", ""]
     value, low, high = (f"{time_s * factor:{sign}z.2f}" for time_s in (time.s, time.low_s, time.high_s))
-    return [value, _from_to(low, high)]
+    return [value, from_to(low, high)]
 
 
-def _from_to(low: str, high: str) -> str:
+def from_to(low: str, high: str) -> str:
     """Join the ends of bounds, or return nothing if they are the same."""
     return f"{low} to {high}" if low != high else ""
