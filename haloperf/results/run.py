@@ -290,8 +290,8 @@ class Description(Record, frozen=True, kw_only=True):
 
     @property
     def steps_vary(self) -> bool:
-        """Tell whether some steps do other work than the rest, so that a slow one need not be a disturbance."""
-        return bool(self.recording and self.recording.steps_vary)
+        """Tell whether a slow step may have done more work. Only a replay's steps are equal by construction."""
+        return self.recording is not None
 
 
 class FoundStep(Record, frozen=True):

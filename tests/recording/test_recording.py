@@ -248,3 +248,10 @@ def test_what_cannot_be_timed_or_exist_is_refused(spend, tmp_path):
     exchange = haloperf.wrap_exchange(spend, neighbours=[1])
     with pytest.raises(haloperf.HaloperfError, match="names 1 as a neighbour"):
         record(tmp_path, exchange)
+
+
+def test_a_pause_outside_all_regions_is_part_of_the_step(spend, tmp_path):
+    dynamics = haloperf.region("dynamics")(spend)
+    record(tmp_path, lambda number: (dynamics(2), number % 8 or spend(40)), steps=42)
+    assert causes_ms(tmp_path) == {"compute": 2, "python": 5}
+    assert haloperf.explain(tmp_path)["outliers"] == {"real": 0}
