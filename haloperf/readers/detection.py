@@ -12,6 +12,7 @@ import jiter
 from haloperf.errors import InputError
 from haloperf.readers import (
     craypat,
+    gptl,
     gt4py,
     icon,
     icon_ranks,
@@ -34,7 +35,7 @@ FORMATS: Final = (
 )
 _LAYOUTS = [
     reader.LAYOUT
-    for reader in (icon, icon_ranks, icon_totals, gt4py, petsc, petsc_csv, kokkos, kokkos_stack, vernier, craypat)
+    for reader in (icon, icon_ranks, icon_totals, gt4py, petsc, petsc_csv, kokkos, kokkos_stack, vernier, craypat, gptl)
 ]
 _JSON_READERS = (gt4py.from_json, kokkos.from_json, kokkos_stack.from_json)
 _PER_RANK_FILE = re.compile(r".*-(\d+|collated)|timer\.(.*\.)?\d+|.*\.dat")

@@ -74,6 +74,9 @@ def flat(timers):
         ("kokkos_stack.txt", None, "stencil", {"total_max_s": 2.2}),
         ("vernier.txt", 2, "halo_swap", {"calls": 100, "total_avg_s": 2, "total_max_rank": 0}),
         ("vernier_drhook.txt", 1, "model", {"self_avg_s": 3, "total_avg_s": 4}),
+        ("gptl.txt", 4, "a:caar_bexchV", {"calls": 2000, "total_avg_s": 3, "total_min_s": 1, "total_min_rank": 2}),
+        ("gptl.txt", 4, "l:soil heat", {"calls": 400, "t_avg_s": 0.02, "total_avg_s": 2, "total_sum_s": 8}),
+        ("gptl.txt", 4, "a:PIO:write_darray", {"ranks": 1, "total_avg_s": 2, "total_sum_s": 2}),
         ("craypat.txt", 1024, "main", {"parent": "USER", "total_avg_s": 7, "total_max_s": 8}),
         ("craypat.txt", 1024, "MPI_SYNC", {"total_min_s": 0.5, "total_max_s": None}),
     ],
@@ -137,6 +140,7 @@ def test_a_cut_off_table_is_read_as_far_as_it_goes(saved):
             ("kokkos_stack.txt", "5.00e-01"),
         ],
         *[("vernier.txt", "7.0"), ("craypat.txt", "2.000000"), ("gt4py.json", "0.0015")],
+        ("gptl.txt", "3.600000e+01"),
     ],
 )
 def test_a_row_that_cannot_be_read_gets_a_warning(saved, log, number):
