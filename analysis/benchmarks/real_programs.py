@@ -178,7 +178,7 @@ def petsc():
 def icon4py():
     python = Path(os.environ["ICON4PY_DRIVER_PYTHON"])
     launcher = python.with_name("mpiexec"), "-n", 2, "-bind-to", "core"
-    variables = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+    variables = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "ICON4PY_DRIVER_LOGGING_LEVEL": "info"}
     os.environ.update(variables)
 
     def command(step_count):
@@ -186,15 +186,10 @@ def icon4py():
 
     plain = record(launcher, *command(30), options=["--icon4py"])
 
-    def own_s(timer):
-        calls, mean_s = plain.numbers(rf"\| *{timer} *\| *(\d+) *\| *([\d.e-]+)")
-        return calls * mean_s / 29  # The first step has timers of its own.
-
-    report_step("icon4py", plain, own_s("solve_nh") + own_s("diffusion"))
+    # The driver's timers leave out its CFL check, but it logs its clock at the start of each step.
+    third_s, last_s = (plain.numbers(rf"at timestep : {step}, Elapsed wall clock time: (\S+)")[0] for step in (2, 29))
+    report_step("icon4py", plain, (last_s - third_s) / 27)
     plant_delay("icon4py", plain, launcher, command(75), "MPI_Allreduce_c", 5 * plain.analysis.step.s, ["--icon4py"])
-    modes = record(launcher, *command(62), options=["--icon4py=all"])
-    real_s, without_s = (modes.analysis.modes[mode].s for mode in ("real", "handshake"))
-    report_gain("icon4py, exchanges without values", modes.gain_s("free-exchange"), real_s - without_s, real_s)
 
 
 def main():

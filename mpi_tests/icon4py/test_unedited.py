@@ -16,7 +16,7 @@ from tests.support import launching
 pytestmark = pytest.mark.icon4py
 
 HERE = Path(__file__).parent
-# The real driver compiles for a quarter of an hour, so only the benchmarks run it. This has the hooked methods.
+# The real driver compiles for about an hour, so only the benchmarks run it. This has the hooked methods.
 DRIVER = """
 class Icon4pyDriver:
     def _integrate_one_time_step(self, model):
@@ -27,6 +27,8 @@ class Icon4pyDriver:
         print(f"halo is right: {model.halo_is_right()}\\n", end="")
 """
 MAIN = """
+import sys
+print(f"the site's own hook ran {sys.runs_of_the_site} time\\n", end="")
 from icon4py.model.driver.driver import Icon4pyDriver
 from mpi_tests.icon4py.model import Model
 driver, model = Icon4pyDriver(), Model()
@@ -41,12 +43,14 @@ def record(tmp_path, mode):
     package.mkdir(parents=True)
     (package / "__init__.py").touch()
     (package / "driver.py").write_text(DRIVER)
-    (tmp_path / "sitecustomize.py").write_text("import sys; sys.stderr.write('the site has run\\n')")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys; sys.runs_of_the_site = getattr(sys, 'runs_of_the_site', 0) + 1"
+    )
     env = {"PYTHONPATH": os.pathsep.join(map(str, [tmp_path, launching.ROOT]))}
     words = "record", "--out", tmp_path / "run", f"--icon4py={mode}", "--", sys.executable, "-c", MAIN
     done = launching.haloperf(*words, ranks=2, env=env)
     assert done.returncode == 0, done.stderr
-    assert done.stderr.count("the site has run") == 4  # In `record` and in the program, on each rank.
+    assert done.stdout.count("the site's own hook ran 1 time") == 2
     return done
 
 
