@@ -121,6 +121,7 @@ def test_a_section_is_set_against_its_own_programs(tmp_path):
     found = haloperf.explain(log, programs=programs, step="nh_solve")
     shares = [found["shares"][cause]["share"] for cause in ("compute", "python", "unexplained")]
     assert shares == pytest.approx([0.4, 0.1, 0.5])
+    assert [doubt["s"] for doubt in found["doubts"]] == pytest.approx([5e-3])
     assert haloperf.explain(programs, step="nh_solve")["step_s"] == pytest.approx(5e-3)
     with pytest.raises(haloperf.HaloperfError, match="which GT4Py programs run in physics"):
         haloperf.explain(programs, step="physics")

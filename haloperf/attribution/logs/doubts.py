@@ -108,6 +108,22 @@ def of_coverage(scope: scopes.Scope, timers: Sequence[Counted], rest_s: float, w
         yield Doubt(s=uncovered_s, reason=f"{reason} {icons_timers(scope)}".strip())
 
 
+def less_programs(found: Iterable[Doubt], placed_s: float) -> Iterator[Doubt]:
+    """Yield the doubts that remain once GT4Py's metrics have placed some of the unexplained time."""
+    reason = (
+        "GT4Py's metrics do not hold it. It may be Python around the programs, Fortran's work, or exchanges through "
+        "the port's own runtime. 'haloperf record --icon4py' parts them."
+    )
+    for doubt in found:
+        may_hold_programs = doubt.counted_as == "unexplained" and "compute" in doubt.might_be
+        taken_s = min(doubt.s, placed_s) if may_hold_programs else 0.0
+        placed_s -= taken_s
+        if taken_s <= 0:
+            yield doubt
+        elif taken_s < doubt.s:
+            yield Doubt(s=doubt.s - taken_s, timers=doubt.timers, might_be=(*doubt.might_be, "python"), reason=reason)
+
+
 def icons_timers(scope: scopes.Scope) -> str:
     """Say how ICON is made to time all of its exchanges, if the report is ICON's."""
     return "With activate_sync_timers, ICON times them all as exch_data." if scope.table.report.format == "ICON" else ""

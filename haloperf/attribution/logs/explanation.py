@@ -8,7 +8,7 @@ import msgspec
 from haloperf import units
 from haloperf.attribution import causes
 from haloperf.attribution.causes import Cause
-from haloperf.attribution.logs import ledger, means, programs, remarks, scopes
+from haloperf.attribution.logs import doubts, ledger, means, programs, remarks, scopes
 from haloperf.attribution.logs.doubts import Doubt
 from haloperf.attribution.logs.ledger import BoundedCauses
 from haloperf.attribution.logs.scopes import Hints, NoSplitError
@@ -122,18 +122,21 @@ def _of_timers(scope: scopes.Scope, costs: programs.Programs | None, hints: Hint
 
     steps = scope.steps or 1
     per_step = whole / steps
-    parts = {
-        cause: part / steps if part else None for cause, part in ledger.known_causes(entries, scope, whole).items()
-    }
-    notes = list(remarks.notes(scope, entries, whole.s))
+    known = ledger.known_causes(entries, scope, whole)
+    parts = {cause: part / steps if part else None for cause, part in known.items()}
+    in_doubt = [msgspec.structs.replace(doubt, s=doubt.s / steps) for doubt in entries.doubts]
+    if costs:
+        costs = costs_in(scope, costs)
+        unexplained_s = _unexplained_s(parts)
+        parts = _with_programs(parts, per_step, costs)
+        in_doubt = list(doubts.less_programs(in_doubt, unexplained_s - _unexplained_s(parts)))
+    notes = [*remarks.of_waits(entries.parted, whole.s), *remarks.of_doubts(in_doubt, per_step.s)]
+    notes += remarks.of_scope(scope, whole.s)
     if dilution is not None:
         notes.append("The means are scaled up to leave out the ranks that never ran the step.")
     facts = [*report.provenance, provenance.modelled("the split, from the timers' totals")]
     warnings = list(report.warnings)
     if costs:
-        costs = costs_in(scope, costs)
-        parts = _with_programs(parts, per_step, costs)
-        notes.append("GT4Py's metrics then move the programs' kernels to compute, and their host time to Python.")
         notes.append("Python's range starts at 0, as queued kernels may hide any of the host's time in the programs.")
         facts.append(provenance.modelled(costs.assumed))
         warnings += costs.warnings
@@ -156,13 +159,17 @@ def _of_timers(scope: scopes.Scope, costs: programs.Programs | None, hints: Hint
         late_rank=None if has_first_call else entries.late_rank,
         communication_timers=tuple(dict.fromkeys(timer.row.name for timer in (*parted.exchanges, *parted.waits))),
         exchanges_s={rank: total_s / steps for rank, total_s in parted.exchanges_by_rank_s.items()},
-        doubts=() if only_samples else tuple(msgspec.structs.replace(one, s=one.s / steps) for one in entries.doubts),
+        doubts=() if only_samples else tuple(in_doubt),
         parts_s={} if only_samples else _parts_s(scope, factor / steps),
         first_calls=tuple(timer.first_call for timer in scope.table.timers if timer.first_call and has_first_call),
         notes=tuple(notes),
         provenance=tuple(facts),
         warnings=tuple(warnings),
     )
+
+
+def _unexplained_s(parts: BoundedCauses) -> float:
+    return (parts["unexplained"] or bounds.ZERO).s
 
 
 def _parts_s(scope: scopes.Scope, factor: float) -> dict[str, float]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from haloperf import units
-from haloperf.attribution.logs import doubts, ledger, means, scopes
+from haloperf.attribution.logs import doubts, means, scopes, waiting
 from haloperf.results import run, timer_report, timer_tree
 
 _WORTH_A_NOTE = 0.005  # Of the scope's time.
@@ -11,18 +11,27 @@ _MUCH_OUTSIDE = 0.1  # Of the time loop.
 _MOST_OUTSIDE_TIMERS = 3
 
 
-def notes(scope: scopes.Scope, entries: ledger.Ledger, whole_s: float) -> Iterator[str]:
-    """Yield a note for each large wait and each doubt, and for what the scope is."""
-    for wait in entries.parted.waits:
+def of_waits(parted: waiting.Parted, whole_s: float) -> Iterator[str]:
+    """Say what each long wait is for."""
+    for wait in parted.waits:
         if wait.rule.note and wait.mean.s >= _WORTH_A_NOTE * whole_s:
             yield f"{wait.row.name} takes {_percent(min(wait.mean.s, whole_s), whole_s)}. {wait.rule.note}"
-    for doubt in sorted(entries.doubts, key=lambda doubt: -doubt.s):
+
+
+def of_doubts(found: Sequence[doubts.Doubt], whole_s: float) -> Iterator[str]:
+    """Spell the doubts that matter, the largest first."""
+    for doubt in sorted(found, key=lambda doubt: -doubt.s):
         if doubt.s >= _WORTH_A_NOTE * whole_s:
             yield _of_doubt(doubt, whole_s)
+
+
+def of_scope(scope: scopes.Scope, whole_s: float) -> Iterator[str]:
+    """Say what the times are of, where that is not a step."""
     report = scope.table.report
     if report.format == "Kokkos" and scope.table.ranks is None and report.timers[0].total_sum_s is not None:
         yield "The times are sums over all processes in the report."
-    if scope.steps is None and not (scope.timer and scope.timer.row.kind == "stage"):
+    is_a_part = scope.timer and (scope.timer.row.kind == "stage" or scope.name == means.STEP)
+    if scope.steps is None and not is_a_part:
         yield _of_whole_program(scope, whole_s)
 
 
