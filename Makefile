@@ -9,7 +9,7 @@ PYTEST_IN_PARALLEL := python -m pytest --numprocesses $(WORKERS) --dist workstea
 # Ranks outnumber the cores, so one that waits must not spin on the core that its neighbour needs.
 POLITE_MPI := MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=100
 # With -x, because a rank that fails before a collective would leave the others waiting.
-on_ranks = for ranks in 1 2 3 4 5 6; do \
+on_ranks = for ranks in $(3); do \
 	MPIEXEC_TIMEOUT=600 $(POLITE_MPI) $(1)/mpiexec -n $$ranks \
 	$(1)/python -m pytest mpi_tests -m '$(2)' --with-mpi -q -x -p no:cacheprovider || exit; \
 	done
@@ -26,7 +26,7 @@ ICON4PY_BIN := $(ICON4PY_VENV)/bin
 DRIVER_VENV ?= $(CACHE)/haloperf-icon4py/driver
 KEEP_STENCILS := GT4PY_BUILD_CACHE_LIFETIME=persistent GT4PY_BUILD_CACHE_DIR=$(ICON4PY_VENV)
 
-.PHONY: setup demo pictures test lint test-record test-icon4py test-wheel test-ghex test-slurm test-cuda test-gpu mutation benchmarks
+.PHONY: setup demo pictures test test-slow lint test-record test-icon4py test-wheel test-ghex test-slurm test-cuda test-gpu mutation benchmarks
 
 setup: $(VENV)/.installed
 
@@ -49,7 +49,11 @@ pictures: setup
 
 test: setup
 	$(BIN)/$(PYTEST_IN_PARALLEL)
-	$(call on_ranks,$(BIN),mpi)
+	$(call on_ranks,$(BIN),mpi,1 2 3)
+
+test-slow: setup
+	$(BIN)/$(PYTEST_IN_PARALLEL) -m slow
+	$(call on_ranks,$(BIN),mpi,4 5 6)
 
 $(GHEX_VENV)/.built: pyproject.toml constraints.txt
 	test -x $(GHEX_BIN)/python || $(PYTHON) -m venv $(GHEX_VENV)
@@ -60,7 +64,7 @@ $(GHEX_VENV)/.built: pyproject.toml constraints.txt
 
 test-ghex: $(GHEX_VENV)/.built
 	$(GHEX_BIN)/python -m pytest mpi_tests -m ghex
-	$(call on_ranks,$(GHEX_BIN),mpi and ghex)
+	$(call on_ranks,$(GHEX_BIN),mpi and ghex,1 2 3 4 5 6)
 
 $(ICON4PY_VENV)/.built: pyproject.toml
 	test -x $(ICON4PY_BIN)/python || $(PYTHON312) -m venv $(ICON4PY_VENV)

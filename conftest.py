@@ -7,8 +7,8 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-# A test with one of these markers needs a launcher, a library or hardware that its make target provides.
-SPECIAL_SET_UPS = {"mpi", "ghex", "icon4py", "slurm", "system_mpi", "cuda", "gpu", "wheel"}
+# A test with one of these markers needs a launcher, a library, hardware or time that its make target provides.
+SPECIAL_SET_UPS = {"mpi", "ghex", "icon4py", "slurm", "system_mpi", "cuda", "gpu", "wheel", "slow"}
 # A test may be skipped only for the lack of one of these, which its reason must name.
 OPTIONAL = ("HALOPERF_SAMPLES", "Chromium")
 

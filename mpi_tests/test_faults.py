@@ -146,6 +146,7 @@ atexit.register(subprocess.Popen([sys.executable, "-c", "for _ in range(10**10):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.slow
 def test_stretched_stencils_keep_their_values(run, device):
     plain, slower, faster = (
         run(*faults, device=device, options=("--mode", "real"), patch=None)

@@ -37,6 +37,7 @@ def test_the_causes_add_up_to_the_real_step(all_modes):
     assert sum(part["s"] for part in explanation["causes"].values()) == pytest.approx(explanation["modes"]["real"]["s"])
 
 
+@pytest.mark.slow
 def test_the_command_of_the_manual_works_without_asserts_and_docstrings(tmp_path):
     done = haloperf("--mode", "sync-only", "--budget", "1", ranks=4, cwd=tmp_path, env={"PYTHONOPTIMIZE": "2"})
     assert done.returncode == 0, done.stderr
@@ -57,6 +58,7 @@ def test_results_differ_without_exchanges(tmp_path, one_rank_checksum):
 
 
 @pytest.mark.parametrize("name", ["icon_grid_R02B02.nc", "limited_area_R19B08_45cells.nc", "torus_24cells.nc"])
+@pytest.mark.slow
 def test_public_grids_run_and_give_the_same_results_on_three_ranks(tmp_path, samples, name):
     arguments = *SMALL, "--device", "cpu", "--mode", "real", "--grid", samples / "grid" / name
     one, three = (stored_run(tmp_path / str(ranks), *arguments, ranks=ranks) for ranks in (1, 3))

@@ -98,6 +98,7 @@ def test_its_workload_replays_it(workload, tmp_path):
     assert replayed["late_rank"] == 1
 
 
+@pytest.mark.slow
 def test_a_sweep_launches_it(tmp_path):
     (tmp_path / "sweep.toml").write_text(
         f'command = ["python", "{program(tmp_path)}"]\nrepeats = 2\n[vary]\nmode = ["real"]\n'

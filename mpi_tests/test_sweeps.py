@@ -53,6 +53,7 @@ def words(text):
     return " ".join(text.split())
 
 
+@pytest.mark.slow
 def test_failures_are_rows_and_the_sweep_goes_on(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(MISCHIEF)
     text = f'{ARGS}repeats = 2\ntimeout_s = 900\nenv.PYTHONPATH = "{tmp_path}:{launching.ROOT}"\n'
@@ -66,6 +67,7 @@ def test_failures_are_rows_and_the_sweep_goes_on(tmp_path):
     assert not leftovers(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_after_kill_9(tmp_path):
     (tmp_path / "s.toml").write_text(f'{ARGS}repeats = 2\nvary.env.DUMMY = ["a", "b"]')
     with launching.start("-m", "haloperf", "sweep", "s.toml", "--out", "out", cwd=tmp_path) as first:
@@ -88,6 +90,7 @@ def test_a_dry_run_prints_commands_that_a_shell_reads_back(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_an_ipc_variable_that_cannot_act_is_no_finding(tmp_path):
     done = sweep(tmp_path, f'{ARGS}repeats = 1\nvary.env.MPICH_GPU_IPC_ENABLED = ["0", "1"]')
     before_launching = done.stderr.partition("[1/2]")[0]

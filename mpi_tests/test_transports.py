@@ -32,6 +32,7 @@ def test_several_transports_are_interleaved_and_ranked(tmp_path):
     ],
     ids=" ".join,
 )
+@pytest.mark.slow
 def test_gpu_paths_give_one_ranks_values(tmp_path, one_rank_checksum, options):
     gpu = stored_run(tmp_path, *SMALL, "--mode", "real", *options, ranks=3, standin=True, patch=AWARE)
     assert (gpu["settings"]["device"], gpu["halos_checked"], gpu["checksum"]) == ("cuda", True, one_rank_checksum)
@@ -88,6 +89,7 @@ def test_what_cannot_run_is_refused_with_its_fix(tmp_path, options, phrase):
         pytest.param("ghex", ["MPI_Isend"], marks=pytest.mark.ghex),
     ],
 )
+@pytest.mark.slow
 def test_a_preloaded_profiler_sees_every_exchange(tmp_path, transport, calls):
     shim = tmp_path / "counter.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, Path(__file__).with_name("pmpi_counter.c")], check=True)

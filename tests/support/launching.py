@@ -97,10 +97,18 @@ def wait_until(condition, what):
         time.sleep(0.05)
 
 
-def stored_run(out, *arguments, **options):
-    """Run, require success, and return run.json."""
-    done = haloperf(*arguments, "--out", out, **options)
+def stored_run(out, *arguments, patch=None, **options):
+    """Run, require success, and return run.json.
+
+    The verdict is printed by this process, which has Numba loaded. In the job that would take half of its time.
+    """
+    from haloperf.cli import run
+    from haloperf.results import reading
+
+    silent = "import haloperf.cli.run\nhaloperf.cli.run._print = lambda stored: None"
+    done = haloperf(*arguments, "--out", out, patch=f"{patch or ''}\n{silent}", **options)
     assert done.returncode == 0, done.stderr
+    run._print(reading.open_run(out))
     return json.loads((out / "run.json").read_text())
 
 

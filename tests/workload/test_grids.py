@@ -112,16 +112,29 @@ def test_the_cache_is_used_and_a_damaged_entry_is_replaced(tmp_path, monkeypatch
     np.testing.assert_array_equal(generated.global_grid(2, 1).c2e, first.c2e)
 
 
+# A job's two uses of the cache. Its real kernels would take a quarter of a minute to compile.
+CACHED_JOB = """
+from haloperf import jit
+from haloperf.workload.grid import source
+def doubled(cells):
+    return 2 * cells
+print(jit.compiled(doubled, "i8(i8)")(source.load_grid("R2B1", 1).size("cell")))
+"""
+
+
 def test_concurrent_jobs_share_an_empty_cache(tmp_path):
-    def job(number):
-        out, env = tmp_path / f"run{number}", {cache.CACHE_VARIABLE: str(tmp_path / "cache")}
-        return launching.stored_run(out, *launching.SMALL, "--device", "cpu", "--mode", "real", env=env)["checksum"]
+    (tmp_path / "job.py").write_text(CACHED_JOB)
+
+    def job(_):
+        return launching.python(tmp_path / "job.py", env={cache.CACHE_VARIABLE: str(tmp_path / "cache")}).stdout
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        checksums = list(pool.map(job, range(3)))
-    for entry in (tmp_path / "cache").rglob("*.nb[ic]"):
+        printed = list(pool.map(job, range(3)))
+    entries = list((tmp_path / "cache").rglob("*.nb[ic]"))
+    for entry in entries:
         entry.write_bytes(entry.read_bytes()[:40])
-    assert set(checksums) == {job(3)}
+    assert entries
+    assert {*printed, job(3)} == {"640\n"}
     assert len(list((tmp_path / "cache/grids").iterdir())) == 1
 
 
