@@ -63,7 +63,7 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Repo
 def _report(table: _Table, source: str) -> timer_report.Report:
     table.builder.complete = True  # The table has no mark at its end.
     rows = table.builder.rows
-    threads = [(row.values.get("threads") or 0) / row.ranks for row in rows if row.ranks]
+    threads = [(row.values.get("all_threads") or 0) / row.ranks for row in rows if row.ranks]
     return timer_report.Report(
         source=source,
         format="GPTL",
@@ -135,7 +135,7 @@ def _with_times(name: str, numbers: Mapping[str, float], extremes: re.Match[str]
         total_max_s=float(most_s),
         total_max_rank=int(most_rank),
         total_sum_s=sum_s,
-        values={"threads": threads, "count": count, "walltotal_s": numbers.get("walltotal")},
+        values={"all_threads": threads, "count": count, "walltotal_s": numbers.get("walltotal")},
     )
 
 

@@ -29,14 +29,19 @@ _PREFIX = re.compile(
 )
 # A rule of dashes or equals signs belongs to a table, so whatever stands before it does not.
 _BEFORE_A_RULE = re.compile(r"(?P<prefix>[^-=|]\S{0,80}(?: +[^-=| ]\S{0,80}){0,7}?)(?: +\d+:)? +\|*[-=]{7}[-=| ]*")
+_MOST_TASK_DIGITS = 18
 _LINES_THAT_CONFIRM = 4  # So many lines in a row must start alike.
 
 
 class Line(NamedTuple):
-    """A line of a file, without prefixes, tabs or trailing blanks. Its number counts from 1."""
+    """A line of a file, without prefixes, tabs or trailing blanks. Its number counts from 1.
+
+    `task` is the rank that a launcher put before it.
+    """
 
     number: int
     text: str
+    task: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,23 +111,25 @@ def _lines_by_task(blocks: dict[int, str]) -> list[list[Line]]:
     for first_line, block in blocks.items():
         plain = _COLOUR.sub("", block).replace("\N{NO-BREAK SPACE}", " ").replace("\N{BYTE ORDER MARK}", "")
         for number, raw in enumerate(plain.split("\n"), first_line):
-            lines.append(_without_prefixes(None, Line(number, raw[:_LONGEST_LINE].expandtabs().rstrip())))
-    if own_prefix := _own_prefix([line.text for _, line in lines if line.text]):
-        lines = [_without_prefixes(task, Line(number, own_prefix.sub("", text))) for task, (number, text) in lines]
+            lines.append(_without_prefixes(Line(number, raw[:_LONGEST_LINE].expandtabs().rstrip())))
+    if own_prefix := _own_prefix([line.text for line in lines if line.text]):
+        lines = [_without_prefixes(line._replace(text=own_prefix.sub("", line.text))) for line in lines]
     by_task = collections.defaultdict(list)
-    for task, line in lines:
+    for line in lines:
         if line.text:
-            by_task[task].append(line)
+            by_task[line.task].append(line)
     return list(by_task.values())
 
 
-def _without_prefixes(task: str | None, line: Line) -> tuple[str | None, Line]:
-    """Take the known prefixes off a line, and return the task that they name."""
+def _without_prefixes(line: Line) -> Line:
+    """Take the known prefixes off a line, and note the task that they name."""
     start = 0
+    task = line.task
     while prefix := _PREFIX.match(line.text, start):
-        task = task or prefix["task"] or prefix["hydra"] or prefix["prte"]
+        if task is None and (digits := prefix["task"] or prefix["hydra"] or prefix["prte"]):
+            task = int(digits[:_MOST_TASK_DIGITS])
         start = prefix.end()
-    return task, Line(line.number, line.text[start:])
+    return Line(line.number, line.text[start:], task)
 
 
 def _own_prefix(texts: Sequence[str]) -> re.Pattern[str] | None:

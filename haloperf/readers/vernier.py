@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from haloperf.readers import merging, scanning, table_builder
+from haloperf.readers import drhook, merging, scanning, table_builder
 from haloperf.readers.table_builder import TableBuilder
 from haloperf.results import timer_report
 
@@ -28,7 +28,7 @@ class _Table(NamedTuple):
 def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Report]:
     tables: list[_Table] = []
     task: re.Match[str] | None = None
-    for line in lines:
+    for line in (line for is_dr_hooks, line in drhook.marked(lines) if not is_dr_hooks):
         if "MPI rank ID" in line.text:
             task = _TASK.search(line.text)
         elif _HEADING.search(line.text):
@@ -45,7 +45,7 @@ def _read(lines: Sequence[scanning.Line], source: str) -> list[timer_report.Repo
 
 def _rank_in_name(source: str) -> int:
     """Return the rank at the end of a file's name, or 0. Before Vernier 0.4.1, only the name has it."""
-    suffix = re.search(r"-(\d{1,8})$", source)
+    suffix = re.search(r"-(\d{1,8})(?:\.gz)?$", source)
     return int(suffix[1]) if suffix else 0
 
 

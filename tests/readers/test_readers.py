@@ -19,7 +19,7 @@ from tests.support import constructed
 
 LOGS = Path(__file__).parents[1] / "logs"
 ALL = sorted(path.name for path in LOGS.iterdir())
-TEXTS = [name for name in ALL if not name.endswith(".json")]
+TEXTS = [name for name in ALL if not name.endswith((".json", "timers.csv"))]  # These may stand in a job log.
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +77,12 @@ def flat(timers):
         ("gptl.txt", 4, "a:caar_bexchV", {"calls": 2000, "total_avg_s": 3, "total_min_s": 1, "total_min_rank": 2}),
         ("gptl.txt", 4, "l:soil heat", {"calls": 400, "t_avg_s": 0.02, "total_avg_s": 2, "total_sum_s": 8}),
         ("gptl.txt", 4, "a:PIO:write_darray", {"ranks": 1, "total_avg_s": 2, "total_sum_s": 2}),
+        ("icon4py.log", None, "solve_nh", {"calls": 200, "t_min_s": 0.035, "t_avg_s": 0.04, "total_avg_s": 8}),
+        ("icon4py.log", None, "output_store", {"calls": 0, "t_avg_s": None}),
+        ("lfric.txt", None, "field.halo_ex_1", {"calls": 4000, "total_min_s": 4, "total_avg_s": 7, "total_max_s": 9}),
+        ("drhook.txt", 2, "TRGTOL_COMMS", {"calls": 100, "total_avg_s": 3, "total_min_rank": 1, "self_avg_s": 3}),
+        ("drhook.txt", 2, "CLOUDS@2", {"kind": "thread", "total_max_s": 18.5}),
+        ("timers.csv", 4, "halo_update", {"parent": "time_step", "calls": 4000, "total_sum_s": 802}),
         ("craypat.txt", 1024, "main", {"parent": "USER", "total_avg_s": 7, "total_max_s": 8}),
         ("craypat.txt", 1024, "MPI_SYNC", {"total_min_s": 0.5, "total_max_s": None}),
     ],
@@ -94,6 +100,8 @@ def test_a_row_keeps_its_formats_meaning(log, ranks, name, expected):
     "prefix", ["  3: ", "[0] ", "2026-01-05T10:00:00 ", "[10:00:00] ", "PE      0: ", "> ", "    "]
 )
 def test_prefixes_and_other_output_change_nothing(saved, log, prefix):
+    if log == "icon4py.log":  # Its table names no rank, so it is the task's.
+        prefix = prefix.replace("3", "0")
     chatter = "step done\n" * 200_000
     text = chatter + "".join(f"{prefix}{line}\r\n" for line in text_of(log).splitlines()) + chatter[:100]
     assert read(saved(text)).timers == read(LOGS / log).timers
@@ -140,7 +148,7 @@ def test_a_cut_off_table_is_read_as_far_as_it_goes(saved):
             ("kokkos_stack.txt", "5.00e-01"),
         ],
         *[("vernier.txt", "7.0"), ("craypat.txt", "2.000000"), ("gt4py.json", "0.0015")],
-        ("gptl.txt", "3.600000e+01"),
+        *[("gptl.txt", "3.600000e+01"), ("icon4py.log", "0.04000000"), ("lfric.txt", "7.00"), ("drhook.txt", " 5.000")],
     ],
 )
 def test_a_row_that_cannot_be_read_gets_a_warning(saved, log, number):
@@ -222,7 +230,9 @@ def test_a_damaged_file_gives_a_result_or_a_message(saved, log, edits):
     [(b"", "is empty"), (b"\x7fELF\0\0", "is binary"), (b"hello\n", "holds no"), (b'{"a": 1}', "holds no")],
 )
 def test_another_file_gets_the_list_of_formats(saved, content, cause):
-    with pytest.raises(InputError, match=f"{cause}.*ICON.*GT4Py.*PETSc.*Kokkos.*Vernier.*CrayPat"):
+    with pytest.raises(
+        InputError, match=f"{cause}.*ICON.*GT4Py.*PETSc.*Kokkos.*Vernier.*CrayPat.*CSV.*haloperf record"
+    ):
         read(saved(content))
 
 
