@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ _SEPARATORS = ",;\t"
 _MOST_TITLE_ROWS = 50
 _NO_VALUE = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 _LARGEST = 1e30
-_BLANKS_IN_NUMBERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_BLANKS_IN_NUMBERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _QUOTE_WIDTH = 40
 
 
@@ -76,7 +77,7 @@ def records(text: str, header: Header, source: str) -> Iterator[Record]:
     try:
         for row in rows:
             line = header.line + rows.line_num
-            cells = [cell.strip() for cell in row]
+            cells = [_as_it_looks(cell) for cell in row]
             if not any(cells) or _titles(cells) == header.titles:
                 continue
             if any(cells[len(header.titles) :]):
@@ -120,6 +121,11 @@ def notation_of(rows: Sequence[Record], columns: Collection[str], header: Header
             "without thousands separators, and with more or fewer than three decimals."
         )
     return _POINT
+
+
+def _as_it_looks(cell: str) -> str:
+    """Spell alike the cells that look alike, so that a name fits its parent's and other ranks' rows."""
+    return unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def _titles(cells: Sequence[str]) -> list[str]:

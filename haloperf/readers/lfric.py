@@ -59,7 +59,7 @@ def _row(cells: Sequence[str], table: _Table) -> timer_report.Row | None:
     numbers = dict(zip(table.columns, map(table_builder.parse_number, cells), strict=True))
     total_s = numbers[table.total]
     calls = table_builder.as_count(numbers.get(_CALLS))
-    if not name or total_s is None or calls is None:
+    if not name or numbers["Routine"] is not None or total_s is None or calls is None:
         return None
     if table.total == _SUM:
         # Rank 0's calls do not go with a sum over an unknown number of ranks.

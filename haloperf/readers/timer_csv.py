@@ -142,11 +142,7 @@ def _users_reports(entries: Sequence[_Entry], source: str) -> list[timer_report.
     parents = {entry.parent for entry in entries}
     timers = [entry for entry in entries if _has_time(entry) or (entry.name and entry.name in parents)]
     ranks = _same_in_all(timers, "ranks") or max((_row(entry).ranks or 0 for entry in timers), default=0) or None
-    by_rank = collections.defaultdict(list)
-    for entry in timers:
-        by_rank[entry.numbers.get("rank")].append(entry)
-    if None in by_rank and len(by_rank) > 1:
-        raise InputError(f"{by_rank[None][0].place} has no rank, although other rows have one.")
+    by_rank = _by_rank(timers)
     if ranks and len(by_rank) > ranks:
         raise InputError(f"{source} has rows of {len(by_rank):,} ranks, but its column ranks says {ranks:,}.")
     has_tree = any(entry.parent for entry in timers)
@@ -164,6 +160,20 @@ def _users_reports(entries: Sequence[_Entry], source: str) -> list[timer_report.
         )
         for members in by_rank.values()
     ]
+
+
+def _by_rank(entries: Sequence[_Entry]) -> Mapping[float | None, Sequence[_Entry]]:
+    """Sort the rows by their rank, which is None if they are over all ranks."""
+    by_rank = collections.defaultdict(list)
+    for entry in entries:
+        by_rank[entry.numbers.get("rank")].append(entry)
+    if len(by_rank) > 1:
+        last = entries[-1]
+        if None in by_rank:
+            raise InputError(f"{by_rank[None][0].place} has no rank, although other rows have one.")
+        if last.name.lower() in ("total", "sum") and [entry.name for entry in entries].count(last.name) == 1:
+            raise InputError(f"{last.place} seems to add up the rows above it. Delete it.")
+    return by_rank
 
 
 def _has_time(entry: _Entry) -> bool:

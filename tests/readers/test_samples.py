@@ -112,3 +112,14 @@ def test_the_gap_lies_in_the_solver(samples, baseline, candidate, gaps_ms):
     timers = {row["name"]: row for row in compared(samples, baseline, candidate)["timers"]}
     found_s = timers["integrate_nh"]["gap_per_step_s"], timers["nh_solve"]["self_gap_per_step_s"]
     assert tuple(round(gap_s * 1e3) for gap_s in found_s) == gaps_ms
+
+
+def test_every_gptl_table_gives_its_known_step(samples):
+    for series in json.loads((samples / "gptl/series.json").read_text()).values():
+        for known in series["runs"]:
+            [report] = detection.read([samples / "gptl" / known["file"]])
+            assert "unread-lines" not in [caveat.kind for caveat in report.warnings]
+            assert (report.ranks, report.row(series["step"]).t_avg_s) == (
+                known["ranks"],
+                pytest.approx(known["step_s"], rel=1e-5),
+            )

@@ -66,6 +66,11 @@ def test_rows_of_single_ranks_are_merged(saved):
     assert [verdict["causes"][cause]["s"] for cause in ("communication", "imbalance")] == pytest.approx([0.2, 0.4])
 
 
+def test_names_that_look_alike_are_one_timer(saved):
+    text = "name,rank,total_s\nwärme a,0,1\nwa\N{COMBINING DIAERESIS}rme\N{NO-BREAK SPACE}a,1,2"
+    assert [row.totals_s for row in read(saved(text)).timers] == [{0: 1, 1: 2}]
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -96,6 +101,7 @@ def test_a_ranks_mean_follows_from_the_columns_that_are_there(saved, text):
         ("name,total_s\na,1\na,2", "line 3 repeats a.*column rank"),
         ("name,rank,total_s\na,0.5,1", "whole number"),
         ("name,rank,total_s\na,0,1\nsum,,2", "line 3 has no rank"),
+        ("name,rank,total_s\na,1,1\na,2,1\nTotal,3,2", "line 4 seems to add up"),
         ("name,ranks,total_s\na,2,1\nb,4,2", "each job in its own file"),
         ("name,total_min_s,total_avg_s\na,5,2", "total_min_s is larger than total_avg_s"),
         ("name,parent,total_s\na,b,1", "parent b has no row"),
