@@ -1,5 +1,6 @@
 """The public functions that read results. Each loads what it needs only when it is called."""
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -47,12 +48,24 @@ def explain(
     return documents.as_builtins(dispatch.explain(inputs.open_all(as_paths(paths), step), options))
 
 
-def compare(baseline: StrPath, candidate: StrPath, *, programs: Sequence[StrPath] = ()) -> dict[str, Any]:
-    """Return what `compare --format json` prints."""
+def compare(
+    baseline: StrPath | Sequence[StrPath],
+    candidate: StrPath | Sequence[StrPath],
+    *,
+    programs: Sequence[StrPath] = (),
+    allowance: float | None = None,
+) -> dict[str, Any]:
+    """Return what `compare --format json` prints.
+
+    Each side is one launch, or a list of launches. `allowance` is a share of the step, so 0.05 stands for 5 %.
+    """
     from haloperf import dispatch
 
+    if allowance is not None and not 0 <= allowance < math.inf:
+        raise InputError(f"allowance must be a share of the step from 0 up, such as 0.05, got {allowance!r}.")
     options = dispatch.LogOptions(programs=_paths(programs))
-    return documents.as_builtins(dispatch.compare(Path(baseline), Path(candidate), options))
+    old, new = as_paths(_listed(baseline)), as_paths(_listed(candidate))
+    return documents.as_builtins(dispatch.compare(old, new, options, allowance))
 
 
 def as_paths(paths: Sequence[StrPath]) -> list[Path]:
@@ -66,6 +79,6 @@ def _paths(values: Sequence[StrPath]) -> list[Path]:
     return list(map(Path, _listed(values)))
 
 
-def _listed(values: Sequence[Any]) -> list[Any]:
+def _listed(values: StrPath | Sequence[Any]) -> list[Any]:
     """Return a list of the values. A lone string or path is one value, not a sequence of letters."""
     return [values] if isinstance(values, str | os.PathLike) else list(values)

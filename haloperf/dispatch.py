@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import msgspec
 
+from haloperf.attribution.launches import logs as log_launches
 from haloperf.attribution.logs import comparison as log_comparison
 from haloperf.attribution.logs import explanation as log_explanation
 from haloperf.attribution.logs import knowledge, means, programs, remarks, scopes, series
@@ -15,7 +16,7 @@ from haloperf.attribution.sweeps import explanation as sweep_explanation
 from haloperf.calls import recorded
 from haloperf.errors import InputError
 from haloperf.prediction.calibration import from_calls, from_logs, from_recording
-from haloperf.readers import inputs
+from haloperf.readers import detection, inputs
 from haloperf.results import compatibility, sweep, timer_report
 
 Explained: TypeAlias = explanation.Explanation | sweep_explanation.Conclusion | log_explanation.Split
@@ -66,24 +67,33 @@ def explain(opened: Sequence[inputs.Input], options: LogOptions) -> Explained:
     return explanation.explain(runs_by_mode(opened))
 
 
-def compare(baseline: Path, candidate: Path, options: LogOptions) -> comparison.Comparison | log_comparison.Gap:
-    """Compare two runs by their samples, and anything else by its timers.
+def compare(
+    baseline: Sequence[Path], candidate: Sequence[Path], options: LogOptions, allowance: float | None = None
+) -> comparison.Comparison | log_comparison.Gap:
+    """Compare runs by their samples, and anything else by its timers. Each path is one launch.
 
-    The two are opened apart, so that the files of two ranks do not become one log. Of a folder that holds several
-    logs, the last counts.
+    `allowance` is how far launches differ, as a share of the step, for one launch a side.
     """
-    old = inputs.open_all([baseline], options.step)[-1]
-    new = inputs.open_all([candidate], options.step)[-1]
-    if not inputs.has_log([old, new]):
-        options.refuse_for_runs([old, new])
-        return comparison.compare(inputs.as_run(old), inputs.as_run(new))
-    old_table = means.table_of(main_report(old, options.table))
-    new_table = means.table_of(main_report(new, options.table))
-    return compare_timers(
-        Timers(old_table, read_metrics(options.baseline_programs)),
-        Timers(new_table, read_metrics(options.programs)),
-        options,
-    )
+    is_one_pair = len(baseline) == len(candidate) == 1
+    if allowance is not None and not is_one_pair:
+        raise InputError("--allowance is for one launch a side. With more, the noise is measured from the launches.")
+    old, new = _open_launches("baseline", baseline, options), _open_launches("candidate", candidate, options)
+    if not is_one_pair:
+        _refuse_repeats([*baseline, *candidate], [*old, *new])
+    if not inputs.has_log([*old, *new]):
+        options.refuse_for_runs([*old, *new])
+        old_runs, new_runs = ([comparison.launch_of(inputs.as_run(item)) for item in side] for side in (old, new))
+        return comparison.compare_launches(old_runs, new_runs, allowance)
+
+    old_reports, new_reports = ([main_report(item, options.table) for item in side] for side in (old, new))
+    old_metrics, new_metrics = read_metrics(options.baseline_programs), read_metrics(options.programs)
+    old_timers = [Timers(means.table_of(report), old_metrics) for report in old_reports]
+    new_timers = [Timers(means.table_of(report), new_metrics) for report in new_reports]
+
+    def gap_of(old_place: int, new_place: int) -> log_comparison.Gap:
+        return compare_timers(old_timers[old_place], new_timers[new_place], options)
+
+    return gap_of(0, 0) if is_one_pair else log_launches.between(old_reports, new_reports, gap_of)
 
 
 def compare_timers(baseline: Timers, candidate: Timers, options: LogOptions) -> log_comparison.Gap:
@@ -163,6 +173,32 @@ def program_costs(timers: Timers, options: LogOptions, other: means.Table | None
         return None
     costs, _ = from_logs.program_costs(metrics, logs, options.workload)
     return costs
+
+
+def _open_launches(side: str, paths: Sequence[Path], options: LogOptions) -> list[inputs.Input]:
+    """Open each path apart, so that two launches never become one log. Of several logs in a folder, the last counts."""
+    opened = [inputs.open_all([path], options.step)[-1] for path in paths]
+    logs = [path for path, item in zip(paths, opened, strict=True) if isinstance(item, inputs.Log)]
+    if 0 < len(logs) < len(paths):
+        raise InputError(f"The {side}'s launches are not of one thing: {logs[0]} is a log, and others are not.")
+    of_ranks = [path for path in logs if detection.is_file_of_one_rank(path)]
+    if len(of_ranks) > 1 and len(inputs.open_all(of_ranks)) < len(of_ranks):
+        raise InputError(
+            f"{of_ranks[0]} and {of_ranks[1]} look like the files of one job's ranks, and not like launches. Put each "
+            "launch's files in a folder of their own, and name the folders."
+        )
+    return opened
+
+
+def _refuse_repeats(paths: Sequence[Path], opened: Sequence[inputs.Input]) -> None:
+    """Refuse a launch that is named twice, by whatever spelling. It would make the noise look smaller."""
+    seen: dict[Path, Path] = {}
+    for path, item in zip(paths, opened, strict=True):
+        place = (path if isinstance(item, inputs.Log) else item.folder).resolve()
+        if place in seen:
+            also = "" if seen[place] == path else f", also as {seen[place]}"
+            raise InputError(f"{path} is given twice{also}. Name each launch once.")
+        seen[place] = path
 
 
 def _explain_logs(opened: Sequence[inputs.Input], options: LogOptions) -> log_explanation.Split:

@@ -5,29 +5,46 @@ import logging
 from pathlib import Path
 
 from haloperf import units
+from haloperf.attribution.launches import judging
+from haloperf.attribution.launches import logs as log_launches
 from haloperf.attribution.logs import comparison as log_comparison
 from haloperf.attribution.runs import comparison
 from haloperf.cli import logs, output, values
 from haloperf.errors import InputError
 from haloperf.report.text import comparison as run_text
+from haloperf.report.text import launches as launch_text
 from haloperf.report.text import log_comparison as log_text
 
-SUMMARY = "split the difference between two runs or logs into its causes"
-EXAMPLE = "haloperf compare runs/before runs/after --fail-above 5%"
+SUMMARY = "split the difference between runs or logs into its causes"
+EXAMPLE = "haloperf compare --baseline runs/before-* --candidate runs/after-* --fail-above 2%"
 
 _log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
-    parser.add_argument("baseline", type=Path, metavar="BASELINE", help="a run or a log")
-    parser.add_argument("candidate", type=Path, metavar="CANDIDATE", help="another")
-    parser.add_argument(
-        "--fail-above",
-        type=values.parsed(_parse_percentage),
-        metavar="N%",
-        help="exit with 1 if the candidate is slower by more than this, beyond noise",
+    parser.usage = "%(prog)s (BASELINE CANDIDATE | --baseline PATH... --candidate PATH...) [options]"
+    for side, meaning in (("baseline", "a run or a log"), ("candidate", "another")):
+        # With nargs="?", argparse would refuse an option between the two.
+        parser.add_argument(side, type=Path, metavar=side.upper(), help=meaning).required = False
+        parser.add_argument(
+            f"--{side}",
+            dest=f"{side}_launches",
+            type=values.path,
+            nargs="+",
+            action="extend",
+            default=[],
+            metavar="PATH",
+            help=f"the {side}'s launches, one run or log each; their spread gives the intervals",
+        )
+    percentage = values.parsed(_parse_percentage)
+    meaning = "exit with 1 if the candidate is slower by more than this, beyond noise, and with 2 if that is unclear"
+    parser.add_argument("--fail-above", type=percentage, metavar="N%", help=meaning)
+    meaning = (
+        "with one launch a side: the noise between launches, as a share of the step; 0%% for a quiet machine "
+        f"(default: at most {judging.MOST_ASSUMED * 100:g}%% for runs, and 0%% for logs)"
     )
+    parser.add_argument("--allowance", type=percentage, metavar="N%", help=meaning)
     output.add_format(parser)
     logs.add_arguments(parser, two_sides=True)
 
@@ -36,31 +53,45 @@ def execute(options: argparse.Namespace) -> int:
     """Print the comparison, and return 1 for a regression."""
     from haloperf import dispatch
 
-    compared = dispatch.compare(options.baseline, options.candidate, logs.chosen(options))
+    compared = dispatch.compare(*_sides(options), logs.chosen(options), options.allowance)
     output.warn(compared.warnings)
     if isinstance(compared, comparison.Comparison):
-        regressed = _judge_runs(compared, options)
+        output.show(options, compared, lambda: run_text.lines(compared))
+    elif isinstance(compared, log_launches.RepeatedGap):
+        output.show(options, compared, lambda: launch_text.of_logs(compared))
     else:
-        regressed = _judge_reports(compared, options)
-    return 1 if regressed else 0
+        return 1 if _judge_reports(compared, options) else 0
+    return 1 if options.fail_above is not None and _fails(compared, options.fail_above) else 0
 
 
-def _judge_runs(compared: comparison.Comparison, options: argparse.Namespace) -> bool:
-    """Print the comparison of two runs, and tell whether it fails `--fail-above`."""
-    limit = options.fail_above
-    if limit is not None and compared.difference.high_s is None:
-        raise InputError("--fail-above cannot judge a run of one step, which has no interval. Time more steps.")
-    output.show(options, compared, lambda: run_text.lines(compared))
-    if limit is None:
-        return False
-    if compared.regressed(limit):
+def _sides(options: argparse.Namespace) -> tuple[list[Path], list[Path]]:
+    """Return the paths of the baseline's launches and of the candidate's."""
+    by_place, by_flag = (options.baseline, options.candidate), (options.baseline_launches, options.candidate_launches)
+    if all(by_place) and not any(by_flag):
+        return [options.baseline], [options.candidate]
+    if all(by_flag) and not any(by_place):
+        return by_flag
+    message = "Give either BASELINE CANDIDATE, or --baseline PATH... and --candidate PATH...."
+    if all(by_place) and options.baseline_launches:
+        message += " The baseline's GT4Py metrics go after --baseline-programs."
+    raise InputError(message)
+
+
+def _fails(compared: comparison.Comparison | log_launches.RepeatedGap, limit: float) -> bool:
+    """Tell whether a comparison fails `--fail-above`, and refuse to pass one that cannot be judged."""
+    outcome = compared.outcome(limit)
+    if outcome == "fails":
         _log.info("the slowdown is above --fail-above %g%%", limit * 100)
         return True
-    noise = compared.difference.margin_s / compared.baseline.step.s
-    if noise > max(limit, comparison.SMALLEST):
-        _log.warning(
-            "a slowdown of up to %.0f%% can hide in these runs' noise; a sweep's repeats see less", noise * 100
+    if compared.difference.high_s is None:
+        raise InputError("--fail-above cannot judge a run of one step, which has no interval. Time more steps.")
+    if outcome == "undecided":
+        raise InputError(
+            f"--fail-above cannot judge this. The measured slowdown is above {limit * 100:g}%, but it is known only to "
+            f"within {compared.margin * 100:.0f}%. Give more launches, or longer ones."
         )
+    if compared.margin > max(limit, judging.SMALLEST):
+        _log.warning("a slowdown of up to %.1f%% can hide in this noise; more launches see less", compared.margin * 100)
     return False
 
 
@@ -70,7 +101,12 @@ def _judge_reports(gap: log_comparison.Gap, options: argparse.Namespace) -> bool
     if limit is not None and gap.ratio is None:
         raise InputError("--fail-above cannot judge reports that have no whole time in common. Name one with --step.")
     output.show(options, gap, lambda: log_text.compared(gap))
-    return limit is not None and gap.worst_ratio is not None and gap.worst_ratio > 1 + limit
+    if limit is None or gap.worst_ratio is None or gap.worst_ratio <= 1 + limit:
+        return False
+    if gap.worst_ratio <= 1 + (options.allowance or 0):
+        _log.warning("the slowdown is above --fail-above %g%%, but within --allowance", limit * 100)
+        return False
+    return True
 
 
 def _parse_percentage(value: str) -> float:

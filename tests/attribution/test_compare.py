@@ -48,10 +48,11 @@ def test_what_varies_between_launches_is_no_difference_and_masks_none(tmp_path):
         )
 
     baseline = run("a", 1000)
-    assert comparison.compare(baseline, run("b", 1200)).verdict == "no measurable difference"
-    compared = comparison.compare(baseline, run("c", 1050, long_us=1100))
+    assert comparison.compare(baseline, run("b", 1100)).verdict == "no measurable difference"
+    assert comparison.compare(baseline, run("d", 1200)).verdict == "slower"
+    compared = comparison.compare(baseline, run("c", 1020, long_us=1100))
     assert (compared.verdict, list(compared.established)) == ("slower", ["compute"])
-    assert "The rest of the measured difference is within noise." in text.sentences(compared)
+    assert "The rest of the measured +0.24 ms (+4.7 %) is within noise." in text.sentences(compared)
 
 
 def test_empty_messages_show_a_latency_that_the_bytes_would_mask(tmp_path):
@@ -89,7 +90,7 @@ def test_strong_scaling_and_its_loss(tmp_path):
     compared = comparison.compare(store(tmp_path / "a"), halved)
     assert (compared.scaling.kind, compared.scaling.efficiency) == ("strong", pytest.approx(1550 / 1800))
     assert microseconds(compared.scaling.loss) == NO_CHANGE | {"python": 250}
-    assert "efficiency 86 %; the largest loss is Python overhead." in text.sentences(compared)[-1]
+    assert "efficiency 86 %; the largest loss is Python overhead." in " ".join(text.sentences(compared))
 
 
 def test_runs_with_no_mode_in_common_compare_their_own(tmp_path):
@@ -138,7 +139,7 @@ def test_runs_that_do_not_belong_together_are_refused(tmp_path, changes, phrase)
 
 def test_a_faster_step_is_never_called_slower(tmp_path):
     baseline = store(tmp_path / "a", costs_with(pack=(0, 2000)))
-    compared = comparison.compare(baseline, store(tmp_path / "b", costs_with(pack=(0, 1800), long=(100, 1100))))
+    compared = comparison.compare(baseline, store(tmp_path / "b", costs_with(pack=(0, 1880), long=(100, 1100))))
     assert (compared.verdict, list(compared.established)) == ("no measurable difference", ["compute"])
     compared = comparison.compare(baseline, store(tmp_path / "c", costs_with(pack=(0, 1950), long=(100, 1100))))
     assert (compared.verdict, compared.established_s) == ("slower", pytest.approx(100 * US, rel=1e-3))
@@ -154,8 +155,8 @@ def test_without_handshake_the_links_show_a_latency(tmp_path):
 
 def test_a_gate_finer_than_the_noise_says_so(tmp_path):
     store(tmp_path, costs_with(pack=(0, 1000)))
-    done = launching.haloperf("compare", tmp_path, tmp_path, "--fail-above", "5%")
-    assert (done.returncode, "a slowdown of up to 16% can hide" in done.stderr) == (0, True)
+    done = launching.haloperf("compare", tmp_path, tmp_path, "--fail-above", "2%")
+    assert (done.returncode, "a slowdown of up to 5.0% can hide" in done.stderr) == (0, True)
 
 
 def test_one_rank_against_a_mode_without_messages_leaves_communication_unknown(tmp_path):

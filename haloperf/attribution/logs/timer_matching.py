@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Final, NamedTuple, TypeAlias
 
 from haloperf.attribution.logs import means, program_names, programs
-from haloperf.attribution.runs import comparison
+from haloperf.attribution.runs import timer_changes
 from haloperf.errors import InputError
 from haloperf.results import timer_report
 
@@ -36,7 +36,7 @@ _STATISTICS: Final[dict[str, Statistic]] = {
 }
 
 
-class TimerPair(comparison.TimerChange, frozen=True, kw_only=True):
+class TimerPair(timer_changes.TimerChange, frozen=True, kw_only=True):
     """One timer on both sides. The means are without first calls.
 
     `note` says where the times depart from the comparison's statistic.

@@ -1,45 +1,29 @@
 """What the difference between two runs is made of, and whether it is more than noise."""
 
-from collections.abc import Iterator
-from typing import Final, Literal, TypeAlias
+import itertools
+from collections.abc import Iterator, Sequence
 
-import msgspec
 import numpy as np
 
 from haloperf.attribution import causes, speedup
 from haloperf.attribution.causes import Cause, Causes
-from haloperf.attribution.logs import program_names
-from haloperf.attribution.runs import explanation, launch_noise
+from haloperf.attribution.launches import judging, sides
+from haloperf.attribution.runs import changes, explanation, launch, timer_changes
+from haloperf.attribution.runs.launch import Launch
 from haloperf.results import compatibility, provenance, run
 from haloperf.results.measurement import Measurement
-from haloperf.results.statistics import Estimate
-from haloperf.simulation import what_if
-
-SMALLEST: Final = 0.01  # Of the baseline's step. A smaller difference is not called one.
-STATISTIC: Final = "time per step: the mean over ranks, then the median over steps"
-_NOTHING = Estimate.around(0.0, 0.0)
-
-ComparisonVerdict: TypeAlias = Literal["slower", "faster", "no measurable difference"]
+from haloperf.results.statistics import Estimate, Mask
 
 
 class RunSide(provenance.Sourced, frozen=True):
-    """One of the two runs of a comparison."""
+    """The baseline or the candidate. With several launches, `step` is their mean."""
 
     source: str
     mode: run.Mode
     ranks: int
     step: Estimate
-
-
-class TimerChange(run.Record, frozen=True):
-    """One timer in both runs. A field is None if a run lacks the timer, or if there is nothing to divide by."""
-
-    name: str
-    baseline_s: float | None
-    candidate_s: float | None
-    ratio: float | None
-    gap_per_step_s: float | None = None  # Its part of the step's difference.
-    self_gap_per_step_s: float | None = None  # The same without its children's.
+    late_rank: int | None
+    launches: tuple[sides.LaunchStep, ...]
 
 
 class Scaling(run.Record, frozen=True):
@@ -58,72 +42,97 @@ class Scaling(run.Record, frozen=True):
 
 
 class Comparison(run.Record, frozen=True):
-    """All that `compare` says about two runs.
+    """All that `compare` says about runs.
 
-    A difference is the candidate's time minus the baseline's, and its interval allows for the noise between launches.
+    A difference is the candidate's time minus the baseline's, and `noise` says what its interval rests on.
     `established` holds the causes whose change is more than noise, and `established_s` is the part of the measured
-    difference that is.
+    difference that is. `late_rank` is the candidate's.
     """
 
     baseline: RunSide
     candidate: RunSide
-    verdict: ComparisonVerdict
+    verdict: judging.Verdict
     ratio: float
     difference: Estimate
+    noise: judging.Noise
     causes: Causes
     established: dict[Cause, float]
     established_s: float
+    late_rank: int | None
     scaling: Scaling | None
     differences: tuple[compatibility.Difference, ...]
     statistic: str
-    timers: tuple[TimerChange, ...]
+    timers: tuple[timer_changes.RunTimerChange, ...]
     warnings: tuple[run.Caveat, ...]
 
     @property
     def provenance(self) -> provenance.Provenance:
-        """Return what either run rests on."""
+        """Return what either side rests on."""
         return provenance.joined([self.baseline.provenance, self.candidate.provenance])
 
-    def regressed(self, share: float) -> bool:
-        """Tell whether the candidate is slower by more than a share of the baseline, beyond noise."""
-        return self.verdict == "slower" and self.established_s > share * self.baseline.step.s
+    @property
+    def margin(self) -> float:
+        """Return half the width of the difference's interval, as a share of the baseline's step."""
+        return self.difference.margin_s / self.baseline.step.s
+
+    def outcome(self, limit: float) -> judging.Outcome:
+        """Tell whether the candidate is slower by more than a share of the baseline's step."""
+        step_s = self.baseline.step.s
+        allowance = (self.noise.allowance_s or 0) / step_s if self.noise.basis == "given" else None
+        return judging.outcome(self.difference.s / step_s, self.established_s / step_s, limit, allowance)
 
 
-def compare(baseline: Measurement, candidate: Measurement) -> Comparison:
+def launch_of(stored: Measurement) -> Launch:
+    """Prepare a stored run for comparisons."""
+    return Launch(explanation.Analysis(compatibility.by_mode([stored])))
+
+
+def compare(baseline: Measurement, candidate: Measurement, allowance: float | None = None) -> Comparison:
     """Compare two stored runs."""
-    return compare_analyses(
-        explanation.Analysis(compatibility.by_mode([baseline])),
-        explanation.Analysis(compatibility.by_mode([candidate])),
-    )
+    return compare_launches([launch_of(baseline)], [launch_of(candidate)], allowance)
 
 
 def compare_analyses(baseline: explanation.Analysis, candidate: explanation.Analysis) -> Comparison:
-    """Compare the fullest mode that both runs have, or else the fullest mode of each.
+    """Compare two runs. If both have the same modes, whatever the analyses have worked out is used again."""
+    return compare_launches([Launch(baseline)], [Launch(candidate)])
 
-    If both runs have the same modes, whatever the two analyses have already worked out is used again.
+
+def compare_launches(
+    baseline: Sequence[Launch], candidate: Sequence[Launch], allowance: float | None = None
+) -> Comparison:
+    """Compare the fullest mode that all launches have, or else the fullest mode of each side.
+
+    `allowance` is how far launches differ, as a share of the step. It counts only with one launch a side.
     """
-    old = _in_common_modes(baseline, candidate)
-    new = _in_common_modes(candidate, baseline)
-    allowances_s = {cause: _allowance_s(cause, old, new) for cause in causes.CAUSES}
-    changes = _changes_by_cause(old, new, allowances_s)
-    difference = new.step.minus(old.step).widened(*allowances_s.values())
-    least_s = SMALLEST * old.step.s
-    established = _established_causes(old, new, changes, least_s)
-    established_s = _established_s(difference, established, least_s)
+    launch.require_alike("baseline", baseline)
+    launch.require_alike("candidate", candidate)
+    old, new = launch.in_common_modes(baseline, candidate)
+    is_one_pair = len(old) == len(new) == 1
+    change = changes.OfOnePair(old[0], new[0], allowance) if is_one_pair else changes.OfRepeats(old, new)
+    old_side, new_side = _side(old, change.old_kept, change.old_step), _side(new, change.new_kept, change.new_step)
+    kept_old, kept_new = list(itertools.compress(old, change.old_kept)), list(itertools.compress(new, change.new_kept))
+
+    first_analyses = old[0].analysis, new[0].analysis
+    by_cause = _changes_by_cause(change, first_analyses)
+    least_s = judging.SMALLEST * old_side.step.s
+    established = _established_causes(change, by_cause, first_analyses, least_s)
+    established_s = _established_s(change, established, least_s)
     return Comparison(
-        baseline=_side(old),
-        candidate=_side(new),
-        verdict=_verdict(established_s),
-        ratio=new.step.s / old.step.s,
-        difference=difference,
-        causes=changes,
+        baseline=old_side,
+        candidate=new_side,
+        verdict=judging.verdict(established_s),
+        ratio=new_side.step.s / old_side.step.s,
+        difference=change.step,
+        noise=change.noise,
+        causes=by_cause,
         established=established,
         established_s=established_s,
-        scaling=_scaling(old, new, allowances_s),
-        differences=tuple(compatibility.differences(old.description, new.description)),
-        statistic=STATISTIC,
-        timers=_timer_changes(old, new),
-        warnings=(*_warnings("baseline", old), *_warnings("candidate", new)),
+        late_rank=new_side.late_rank,
+        scaling=_scaling(kept_old, kept_new, change),
+        differences=tuple(compatibility.differences(*(analysis.description for analysis in first_analyses))),
+        statistic=timer_changes.statistic([*old, *new]),
+        timers=timer_changes.between(kept_old, kept_new),
+        warnings=(*_warnings("baseline", old, old_side), *_warnings("candidate", new, new_side)),
     )
 
 
@@ -132,159 +141,100 @@ def timed_size(analysis: explanation.Analysis) -> speedup.TimedSize:
     return speedup.TimedSize(len(analysis.description.ranks), analysis.step.s, analysis.description.points)
 
 
-def _in_common_modes(analysis: explanation.Analysis, other: explanation.Analysis) -> explanation.Analysis:
-    """Leave out the modes that the other run lacks, unless that would leave none."""
-    common = {mode: stored for mode, stored in analysis.runs.items() if mode in other.runs}
-    if not common or len(common) == len(analysis.runs):
-        return analysis
-    return explanation.Analysis(common)
-
-
-def _side(analysis: explanation.Analysis) -> RunSide:
+def _side(launches: Sequence[Launch], kept: Mask, step: Estimate) -> RunSide:
+    sources = [each.source for each in launches]
+    analyses = [each.analysis for each in launches]
     return RunSide(
-        source=str(analysis.runs[analysis.mode].folder),
-        mode=analysis.mode,
-        ranks=len(analysis.description.ranks),
-        step=analysis.step,
-        provenance=analysis.description.provenance,
+        source=", ".join(sources),
+        mode=analyses[0].mode,
+        ranks=len(analyses[0].description.ranks),
+        step=step,
+        late_rank=sides.late_rank([analysis.late_rank for analysis in itertools.compress(analyses, kept)]),
+        launches=sides.listed(sources, [analysis.step.s for analysis in analyses], kept),
+        provenance=analyses[0].description.provenance,
     )
 
 
-def _cause(analysis: explanation.Analysis, cause: Cause) -> Estimate:
-    """Return the time of one cause. A mode that sends no messages spends nothing on communication."""
-    return analysis.causes[cause] or _NOTHING
+def _changes_by_cause(change: changes.Changes, analyses: Sequence[explanation.Analysis], load: float = 1.0) -> Causes:
+    """Subtract each of the baseline's causes, multiplied by `load`. `analyses` has one launch of each side."""
+    return {cause: change.cause(cause, load) if _is_comparable(cause, analyses) else None for cause in causes.CAUSES}
 
 
-def _allowance_s(cause: Cause, *sides: explanation.Analysis) -> float:
-    """Return how far a cause may differ between two launches of the same job.
-
-    It is the smaller of the two runs' allowances. They agree if nothing has changed, and a change should not widen
-    its own interval.
-    """
-    return min(
-        launch_noise.allowance_s(cause, _cause(side, cause).s, _cause(side, "compute").s, side.description.settings)
-        for side in sides
-    )
-
-
-def _changes_by_cause(
-    old: explanation.Analysis, new: explanation.Analysis, allowances_s: dict[Cause, float], load: float = 1.0
-) -> Causes:
-    """Subtract each of the baseline's causes, multiplied by `load`, from the candidate's."""
-    changes: Causes = {}
-    for cause in causes.CAUSES:
-        if _is_comparable(cause, old, new):
-            expected = _cause(old, cause).scaled(load)
-            changes[cause] = _cause(new, cause).minus(expected).widened(allowances_s[cause])
-        else:
-            changes[cause] = None
-    return changes
-
-
-def _is_comparable(cause: Cause, *sides: explanation.Analysis) -> bool:
+def _is_comparable(cause: Cause, analyses: Sequence[explanation.Analysis]) -> bool:
     """Tell whether the change in a cause is known.
 
     A mode without messages differs from one that sends them by all of its communication. Held against a single rank,
     which has nobody to send to, it shows nothing about communication.
     """
-    if all(side.causes[cause] for side in sides):
+    if all(side.causes[cause] for side in analyses):
         return True
     if cause == "python":
         return False
-    return any(side.causes[cause] and len(side.description.ranks) > 1 for side in sides)
+    return any(side.causes[cause] and len(side.description.ranks) > 1 for side in analyses)
 
 
 def _established_causes(
-    old: explanation.Analysis, new: explanation.Analysis, changes: Causes, least_s: float
+    change: changes.Changes, by_cause: Causes, analyses: Sequence[explanation.Analysis], least_s: float
 ) -> dict[Cause, float]:
     """Return the changes that are more than noise, and more than `least_s`."""
-    established = {cause: change.s for cause, change in changes.items() if change and change.exceeds(least_s)}
-    if "communication" not in established:
-        per_message = _per_message(old, new)
+    established = {cause: part.s for cause, part in by_cause.items() if part and part.exceeds(least_s)}
+    has_empty_messages = all(side.mode == "real" and not side.known.sees_calls for side in analyses)
+    if "communication" not in established and has_empty_messages:
+        per_message = change.empty_messages()
         if per_message.exceeds(least_s):
             established["communication"] = per_message.s
     return established
 
 
-def _established_s(difference: Estimate, established: dict[Cause, float], least_s: float) -> float:
+def _established_s(change: changes.Changes, established: dict[Cause, float], least_s: float) -> float:
     """Return the part of the measured difference that is more than noise, or zero if there is none."""
-    if difference.exceeds(least_s):
-        return difference.s
+    measured_s = change.step.s
+    if change.step_is_clear(least_s):
+        return measured_s
+    if change.noise.basis == "given" and abs(measured_s) <= (change.noise.allowance_s or 0):
+        return 0.0
     # One noisy cause must not mask a clear change in another.
     clear_s = sum(established.values())
-    has_same_sign = clear_s * difference.s > 0
+    has_same_sign = clear_s * measured_s > 0
     if abs(clear_s) > least_s and has_same_sign:
-        return min(clear_s, difference.s, key=abs)
+        return min(clear_s, measured_s, key=abs)
     return 0.0
 
 
-def _verdict(established_s: float) -> ComparisonVerdict:
-    if established_s > 0:
-        return "slower"
-    if established_s < 0:
-        return "faster"
-    return "no measurable difference"
-
-
-def _per_message(old: explanation.Analysis, new: explanation.Analysis) -> Estimate:
-    """Return the change in the communication of empty messages, which varies far less than that of the bytes."""
-    if {old.mode, new.mode} != {"real"} or old.known.sees_calls or new.known.sees_calls:
-        return _NOTHING
-
-    def with_empty_messages(side: explanation.Analysis) -> Estimate:
-        if "handshake" in side.runs:
-            return _cause(explanation.Analysis({"handshake": side.runs["handshake"]}), "communication")
-        emptied = side.series.model.changed(what_if.as_mode("handshake"))
-        return emptied.estimate(emptied.step_s() - emptied.step_s(what_if.free_communication))
-
-    allowance_s = launch_noise.EMPTY_MESSAGES_SHARE * old.modes.get("handshake", old.step).s
-    return with_empty_messages(new).minus(with_empty_messages(old)).widened(allowance_s)
-
-
-def _scaling(old: explanation.Analysis, new: explanation.Analysis, allowances_s: dict[Cause, float]) -> Scaling | None:
-    """Return how the candidate scales, or None if both runs have as many ranks."""
-    before, after = timed_size(old), timed_size(new)
+def _scaling(old: Sequence[Launch], new: Sequence[Launch], change: changes.Changes) -> Scaling | None:
+    """Return how the candidate scales, or None if both sides have as many ranks."""
+    before = timed_size(old[0].analysis)._replace(step_s=change.old_step.s)
+    after = timed_size(new[0].analysis)._replace(step_s=change.new_step.s)
     if before.ranks == after.ranks:
         return None
     point = speedup.scaling_point(before, after)
     computation_scaling, global_efficiency = None, None
-    old_pop, new_pop = old.efficiency.pop, new.efficiency.pop
-    if old_pop and new_pop and new_pop.useful_s:
+    old_useful_s, new_useful_s = _useful_s(old), _useful_s(new)
+    if old_useful_s is not None and new_useful_s:
         # POP holds the baseline's useful time against the candidate's useful time, and against its whole step.
-        useful = before._replace(step_s=old_pop.useful_s)
-        computation_scaling = speedup.scaling_point(useful, after._replace(step_s=new_pop.useful_s)).efficiency
+        useful = before._replace(step_s=old_useful_s)
+        computation_scaling = speedup.scaling_point(useful, after._replace(step_s=new_useful_s)).efficiency
         global_efficiency = speedup.scaling_point(useful, after).efficiency or None
     return Scaling(
         kind=speedup.scaling_kind([before, after]),
         speedup=point.speedup,
         efficiency=point.efficiency,
         ideal_s=point.ideal_s,
-        loss=_changes_by_cause(old, new, allowances_s, point.load),
+        loss=_changes_by_cause(change, [old[0].analysis, new[0].analysis], point.load),
         computation_scaling=computation_scaling,
         global_efficiency=global_efficiency,
     )
 
 
-def _timer_changes(old: explanation.Analysis, new: explanation.Analysis) -> tuple[TimerChange, ...]:
-    before_s, after_s = _timer_medians_s(old), _timer_medians_s(new)
-    after_s = program_names.respelled(after_s, like=before_s)
-    changes = []
-    for name in before_s | after_s:
-        baseline_s, candidate_s = before_s.get(name), after_s.get(name)
-        ratio = candidate_s / baseline_s if baseline_s and candidate_s is not None else None
-        changes.append(TimerChange(name=name, baseline_s=baseline_s, candidate_s=candidate_s, ratio=ratio))
-    return tuple(changes)
+def _useful_s(launches: Sequence[Launch]) -> float | None:
+    """Return POP's useful time as the mean over launches, if their mode shows it."""
+    times_s = [each.analysis.efficiency.pop.useful_s for each in launches if each.analysis.efficiency.pop]
+    return float(np.mean(times_s)) if times_s else None
 
 
-def _timer_medians_s(analysis: explanation.Analysis) -> dict[str, float]:
-    """Return each timer's median over the steps, by its name."""
-    medians_s = np.median(analysis.runs[analysis.mode].timer_s(analysis.mode), axis=0).tolist()
-    names = [timer.name for timer in analysis.runs[analysis.mode].timers]
-    return dict(zip(names, medians_s, strict=True))
-
-
-def _warnings(side_name: str, analysis: explanation.Analysis) -> Iterator[run.Caveat]:
-    """Yield a run's warnings, each with the name of its side in front."""
-    for caveat in analysis.warnings:
-        if caveat.kind != "model-misfit":
-            yield msgspec.structs.replace(caveat, message=f"{side_name}: {caveat.message}")
+def _warnings(name: str, launches: Sequence[Launch], side: RunSide) -> Iterator[run.Caveat]:
+    """Yield the warnings about a side's launches, and then their own."""
+    yield from launch.doubts(name, launches)
+    yield from sides.disturbed(name, side.launches)
+    by_launch = [[caveat for caveat in each.analysis.warnings if caveat.kind != "model-misfit"] for each in launches]
+    yield from sides.warnings(name, [each.source for each in launches], by_launch)

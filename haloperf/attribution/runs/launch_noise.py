@@ -1,7 +1,8 @@
 """How far two launches of the same job differ, which no single run can show.
 
 Each launch gets other memory pages and cores. The shares below cover 95 % of the pairs of launches on the
-machine of docs/benchmarks.md, and they are an assumption anywhere else.
+machine of docs/benchmarks.md, and they are an assumption anywhere else. A comparison uses them only
+if it has one launch a side, and no allowance from the user.
 """
 
 from typing import Final

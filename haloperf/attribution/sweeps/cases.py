@@ -11,7 +11,8 @@ from typing import TypeAlias
 import numpy as np
 
 from haloperf.attribution import causes
-from haloperf.attribution.runs import comparison, explanation
+from haloperf.attribution.launches import judging
+from haloperf.attribution.runs import explanation
 from haloperf.calls import opening
 from haloperf.results import compatibility, environment, run, sweep
 from haloperf.results.provenance import Provenance
@@ -165,7 +166,7 @@ class Noise:
 
     def differs(self, old: Tally, new: Tally, comparisons: int) -> bool:
         """Tell whether two cases differ by more than noise, and by enough to matter."""
-        return self.estimate([(1, new), (-1, old)], comparisons).exceeds(comparison.SMALLEST * old.step_s)
+        return self.estimate([(1, new), (-1, old)], comparisons).exceeds(judging.SMALLEST * old.step_s)
 
     def _standard_error_s(self, tally: Tally) -> float:
         """Return the error of a case's mean. A case that is noisier than the others keeps its own spread."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from haloperf.attribution import causes
-from haloperf.attribution.runs import comparison
+from haloperf.attribution.launches import judging
 from haloperf.attribution.sweeps import cases
 from haloperf.results import run, sweep
 from haloperf.results.statistics import Estimate
@@ -206,7 +206,7 @@ class Study:
             return "cannot act", None
         if not self._noise.freedom:
             return "cannot tell", None
-        mean_is_clear = change.exceeds(comparison.SMALLEST * old_s)
+        mean_is_clear = change.exceeds(judging.SMALLEST * old_s)
         if clear := [pair for pair in contrast.pairs if self._noise.differs(pair.old, pair.new, self.comparisons)]:
             largest = max(clear, key=lambda pair: abs(pair.change_s))
             go_both_ways = len({pair.change_s > 0 for pair in clear}) > 1

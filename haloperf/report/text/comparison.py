@@ -1,35 +1,41 @@
 """The difference between two runs, for people."""
 
+from collections.abc import Iterator, Sequence
+
 from haloperf import units
 from haloperf.attribution import causes, speedup
-from haloperf.attribution.runs import comparison
-from haloperf.report.text import columns, numbers
+from haloperf.attribution.launches import judging
+from haloperf.attribution.runs import comparison, timer_changes
+from haloperf.report.text import columns, launches, numbers
 from haloperf.results import provenance
 
 _MOST_TIMERS = 10
 _NAME_WIDTH = 60
+_MOST_PLACES = 3
+_LARGE_PART = 0.1  # Of the gap. A timer with less is not named in the verdict.
 
 
 def lines(compared: comparison.Comparison) -> list[str]:
-    """Return what differs, the timers that changed most, the causes, and the verdict."""
+    """Return the verdict, what differs, the timers that changed most, and the causes."""
     measured = provenance.spelled(compared.provenance, "measured")
     modelled = provenance.spelled(compared.provenance, "modelled")
     return columns.joined(
         [
+            columns.paragraph(" ".join(sentences(compared))),
             [*_side("Baseline:  ", compared.baseline), *_side("Candidate: ", compared.candidate)],
             columns.provenance(measured, modelled),
             _differences(compared),
             _timers(compared),
             _causes(compared),
-            columns.paragraph(" ".join(sentences(compared))),
+            launches.steps(compared.baseline.launches, compared.candidate.launches),
         ]
     )
 
 
 def sentences(compared: comparison.Comparison) -> list[str]:
-    """Say which run is slower and why, and then what limits that verdict."""
+    """Say which side is slower, where and why, and then what limits that verdict."""
     baseline, candidate = compared.baseline, compared.candidate
-    verdict = _verdict(compared)
+    verdict = [*_verdict(compared), *_late_ranks(compared)]
     if baseline.mode != candidate.mode:
         verdict.append(f"The runs share no mode, so this is {candidate.mode} against {baseline.mode}.")
     elif candidate.mode != "real" and max(baseline.ranks, candidate.ranks) > 1:
@@ -38,7 +44,7 @@ def sentences(compared: comparison.Comparison) -> list[str]:
         verdict.append(_scaling_sentence(compared.scaling, compared))
     if any(caveat.kind in ("oversubscribed", "shared-gpu") for caveat in compared.warnings):
         verdict.append("But ranks shared a core or a GPU, so this cannot be trusted.")
-    return verdict
+    return [*verdict, *_basis(compared)]
 
 
 def scaling_name(kind: speedup.ScalingKind) -> str:
@@ -65,15 +71,20 @@ def _value(text: str | None) -> str:
 
 
 def _timers(compared: comparison.Comparison) -> list[str]:
-    def change_s(timer: comparison.TimerChange) -> float:
-        return abs((timer.candidate_s or 0) - (timer.baseline_s or 0))
+    def weight(timer: timer_changes.RunTimerChange) -> float:
+        return max(abs(timer.gap_per_step_s or 0), abs(timer.self_gap_per_step_s or 0))
 
-    rows = [["Timers that changed most, ms", "baseline", "candidate", "ratio"]]
-    for timer in sorted(compared.timers, key=change_s, reverse=True)[:_MOST_TIMERS]:
+    rows = [["Timers that changed most, ms", "baseline", "candidate", "ratio", "gap", "self", ""]]
+    for timer in sorted(compared.timers, key=weight, reverse=True)[:_MOST_TIMERS]:
         name = columns.shortened(units.printable(timer.name), _NAME_WIDTH)
         ratio = "" if timer.ratio is None else f"{timer.ratio:.2f}"
-        rows.append([f"  {name}", _timer_ms(timer.baseline_s), _timer_ms(timer.candidate_s), ratio])
-    return [*columns.aligned(rows, "<>>>", indent=""), f"Each is the {compared.statistic}."]
+        times = [_timer_ms(timer.baseline_s), _timer_ms(timer.candidate_s)]
+        gaps = [f"{(gap_s or 0) * 1e3:+z.3f}" for gap_s in (timer.gap_per_step_s, timer.self_gap_per_step_s)]
+        rows.append([f"  {name}", *times, ratio, *gaps, "device" if timer.queued else ""])
+    note = f"Each is the {compared.statistic}. Self leaves out the timers inside it."
+    if any(timer.queued for timer in compared.timers):
+        note += " The device works beside the host, so its times are not taken out of the host's."
+    return [*columns.aligned(rows, "<>>>>><", indent=""), *columns.paragraph(note)]
 
 
 def _timer_ms(time_s: float | None) -> str:
@@ -84,7 +95,7 @@ def _causes(compared: comparison.Comparison) -> list[str]:
     """Lay out both steps, their difference by cause, and any loss against ideal scaling."""
     difference = numbers.milliseconds(compared.difference, signed=True)
     rows = [
-        ["Step time", "ms", "95 %", "share", ""],
+        ["Step time", "ms", "interval", "share", ""],
         ["  baseline", *numbers.milliseconds(compared.baseline.step), "", ""],
         ["  candidate", *numbers.milliseconds(compared.candidate.step), "", ""],
         ["Difference", *difference, numbers.percent(compared.ratio - 1, signed=True), ""],
@@ -92,8 +103,11 @@ def _causes(compared: comparison.Comparison) -> list[str]:
     rows += [_cause_row(compared, cause) for cause in compared.causes]
     if compared.scaling:
         rows += _loss_rows(compared.scaling, compared.candidate.step.s)
-    note = "The differences' intervals include an assumed allowance for what varies between launches."
-    return [*columns.aligned(rows, "<>>><", indent=""), note]
+    if compared.noise.basis == "launches":
+        note = launches.INTERVALS
+    else:
+        note = "A step's 95 % interval covers only its own launch. Those of the differences add the allowance."
+    return [*columns.aligned(rows, "<>>><", indent=""), *columns.paragraph(note)]
 
 
 def _cause_row(compared: comparison.Comparison, cause: causes.Cause) -> list[str]:
@@ -119,26 +133,76 @@ def _loss_rows(scaling: comparison.Scaling, step_s: float) -> list[list[str]]:
 
 
 def _verdict(compared: comparison.Comparison) -> list[str]:
-    if compared.difference.high_s is None:
-        return ["One step gives no interval, so there is no measurable difference. Time more steps."]
-    step_s = compared.baseline.step.s
+    step_s, measured_s = compared.baseline.step.s, compared.difference.s
     reasons = _established_changes(compared)
+    measured = f"{measured_s * 1e3:+z.2f} ms ({numbers.percent(measured_s / step_s, signed=True)})"
     if compared.verdict == "no measurable difference":
-        margin = numbers.percent(compared.difference.margin_s / step_s)
-        verdict = [f"There is no measurable difference. The step's is known to within {margin}."]
+        if compared.difference.high_s is None:
+            return [f"One step gives no interval, so {measured} is no measurable difference. Time more steps."]
+        verdict = [
+            f"There is no measurable difference: the step changed by {measured}, which is known to within "
+            f"{numbers.percent(compared.margin)}."
+        ]
         if reasons:
             verdict.append(f"These changes do not show in the step: {reasons}.")
         return verdict
 
     change_s = compared.established_s
     amount = f"{units.format_duration(abs(change_s))} ({numbers.percent(abs(change_s) / step_s)})"
-    headline = f"The candidate is {compared.verdict} by {amount}"
-    verdict = [f"{headline}: {reasons}." if reasons else f"{headline}."]
-    if change_s != compared.difference.s:
-        verdict.append("The rest of the measured difference is within noise.")
-    elif abs(sum(compared.established.values()) - change_s) > comparison.SMALLEST * step_s:
+    verdict = [f"The candidate is {compared.verdict} by {amount}."]
+    if change_s != measured_s:
+        verdict.append(f"The rest of the measured {measured} is within noise.")
+    verdict += _places(compared)
+    if reasons:
+        verdict.append(f"By cause: {reasons}.")
+    rest_s = abs(sum(compared.established.values()) - change_s)
+    if reasons and change_s == measured_s and rest_s > judging.SMALLEST * step_s:
         verdict.append("The other causes make up the balance, each within its noise.")
+    if change_s == measured_s and not compared.difference.exceeds():
+        verdict.append("The steps are too few or too uneven to rule out chance, but a program pays for all of them.")
     return verdict
+
+
+def _places(compared: comparison.Comparison) -> Iterator[str]:
+    """Name the timers that hold most of the gap. Those of a device with a queue overlap the host's."""
+    if on_host := _largest_gaps(compared, [timer for timer in compared.timers if not timer.queued]):
+        yield f"The gap lies in these places: {on_host}."
+    if on_device := _largest_gaps(compared, [timer for timer in compared.timers if timer.queued]):
+        yield f"On the device it lies in these: {on_device}."
+
+
+def _largest_gaps(compared: comparison.Comparison, timers: Sequence[timer_changes.RunTimerChange]) -> str:
+    parents = {timer.parent for timer in timers}
+    shares = {timer.name: (timer.self_gap_per_step_s or 0) / compared.difference.s for timer in timers}
+    largest = sorted((name for name in shares if shares[name] >= _LARGE_PART), key=lambda name: -shares[name])
+    places = []
+    for name in largest[:_MOST_PLACES]:
+        place = f"{name} itself" if name in parents else name
+        places.append(f"{units.format_duration(abs(shares[name] * compared.difference.s))} in {place}")
+    return "; ".join(places)
+
+
+def _late_ranks(compared: comparison.Comparison) -> Iterator[str]:
+    before, after = compared.baseline.late_rank, compared.candidate.late_rank
+    if before is not None and before == after:
+        yield f"The late rank is rank {after} on both sides."
+    elif after is not None:
+        yield f"In the candidate, the late rank is rank {after}."
+    if before is not None and before != after:
+        yield f"In the baseline, the late rank is rank {before}."
+
+
+def _basis(compared: comparison.Comparison) -> Iterator[str]:
+    """Say what the intervals rest on, and what that cannot tell."""
+    if compared.noise.basis == "launches":
+        yield from launches.basis(compared.baseline.launches, compared.candidate.launches)
+        return
+    allowance = numbers.percent((compared.noise.allowance_s or 0) / compared.baseline.step.s)
+    yield "One launch a side cannot tell a change from what varies between launches."
+    if compared.noise.basis == "given":
+        yield f"The allowance for that is the given {allowance} of the step."
+    else:
+        yield f"That is assumed to be {allowance} of the step. Give compare several launches, or set its --allowance."
 
 
 def _established_changes(compared: comparison.Comparison) -> str:

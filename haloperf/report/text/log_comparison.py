@@ -16,26 +16,36 @@ _LARGE_PART = 0.1  # Of the gap. A timer with less is not named in the verdict.
 
 
 def compared(gap: comparison.Gap) -> list[str]:
-    """Return the verdict, the timers and programs side by side, and the causes."""
+    """Return the verdict, and then the figures."""
+    return columns.joined([columns.paragraph(" ".join(gap_sentences(gap))), figures(gap)])
+
+
+def figures(gap: comparison.Gap) -> list[str]:
+    """Return the two sides, their timers and programs side by side, and the causes."""
     heading = [
         *columns.paragraph(f"{gap.baseline.source} ({gap.baseline.format})", "Baseline:  "),
         *columns.paragraph(f"{gap.candidate.source} ({gap.candidate.format})", "Candidate: "),
         *columns.provenance(gap.measured, gap.modelled),
     ]
-    verdict = columns.paragraph(" ".join(gap_sentences(gap)))
-    return columns.joined([verdict, heading, _pair_table(gap), _program_table(gap), _difference_table(gap)])
+    return columns.joined([heading, _pair_table(gap), _program_table(gap), _difference_table(gap)])
 
 
 def gap_sentences(gap: comparison.Gap) -> list[str]:
     """Say which side is slower, where the gap lies, and what the reports can tell of why."""
     if gap.ratio is None or gap.difference_s is None:
         return ["The reports have no whole time in common, so only their timers are compared."]
-    verdict = [*_headline(gap, gap.ratio, gap.difference_s), *_of_causes(gap, gap.difference_s)]
+    limit = "Single reports have no interval, so a small difference may be noise. Give several launches a side."
+    return [*findings(gap, gap.ratio, gap.difference_s), limit]
+
+
+def findings(gap: comparison.Gap, ratio: float, difference_s: float) -> list[str]:
+    """Say what was measured, with no word on noise."""
+    verdict = [*_headline(gap, ratio, difference_s), *_of_causes(gap, difference_s)]
     if gap.late_rank is not None:
         verdict.append(f"In the candidate, the others wait for rank {gap.late_rank}.")
     if gap.loop_ratio and gap.mean_ratio and gap.loop_ratio > (1 + _ABOUT_EQUAL) * gap.mean_ratio:
         verdict.append(f"With the time outside {gap.scope}, such as output, the time loop is {gap.loop_ratio:.2f}x.")
-    return [*verdict, "Single reports have no interval, so a small difference may be noise."]
+    return verdict
 
 
 def _headline(gap: comparison.Gap, ratio: float, difference_s: float) -> Iterator[str]:

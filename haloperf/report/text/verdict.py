@@ -46,6 +46,10 @@ REMEDIES = {
     "half-latency": ("half the latency", ""),
     "twice-bandwidth": ("twice the bandwidth", ""),
 }
+_INTERVALS = (
+    "The intervals cover the steps of this one launch, and not what varies between launches, which is often more. "
+    "'haloperf compare --baseline ... --candidate ...' measures that."
+)
 _OVERHEADS: tuple[causes.Cause, ...] = ("imbalance", "python", "communication")
 _NEGLIGIBLE = 0.01  # A smaller share of the step gets no sentence.
 _INVISIBLE = 0.001  # A smaller share of the step is no difference and no gain.
@@ -56,7 +60,10 @@ def verdict(explained: explanation.Explanation, *, detailed: bool = False) -> li
     gains, notes = remedies(explained)
     parts = [
         columns.provenance(explained.measured, explained.modelled),
-        columns.aligned([*mode_rows(explained), [""] * 5, *cause_rows(explained)], "<>>><", indent=""),
+        [
+            *columns.aligned([*mode_rows(explained), [""] * 5, *cause_rows(explained)], "<>>><", indent=""),
+            *columns.paragraph(_INTERVALS),
+        ],
     ]
     if detailed:
         parts.append(breakdown.breakdown(explained))

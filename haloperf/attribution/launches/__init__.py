@@ -1,0 +1,1 @@
+"""Comparing two sides that were each launched once or several times."""
