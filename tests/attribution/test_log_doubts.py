@@ -227,3 +227,37 @@ def test_the_bounds_hold_the_truth_of_any_job(tmp_path_factory, work_s, sending_
     truth_s = {"compute": sum(work_s) / 4, "imbalance": sum(waits_s) / 4, "communication": sending_s}
     for cause, time_s in truth_s.items():
         assert found[cause]["low_s"] - 0.02 * step_s <= time_s <= found[cause]["high_s"] + 0.02 * step_s, cause
+
+
+COUPLED = ("CPL:INIT", 1, 900), ("CPL:RUN_LOOP", 100, 100), ("CPL:ATM_RUN", 100, 80), ("a:caar_bexchV", 500, 20)
+
+
+def test_a_set_up_that_outlasts_the_time_loop_is_not_taken_for_it(explain):
+    found = explain(toy_logs.gptl(*COUPLED))
+    assert (found["scope"], found["%"]["communication"][1]) == ("CPL:RUN_LOOP", 20)
+
+
+def test_exchanges_that_do_not_keep_step_may_be_the_set_ups(explain):
+    found = explain(toy_logs.gptl(*COUPLED[:3], ("a:caar_bexchV", 537, 20)))
+    assert found["%"]["communication"][1] < 5
+
+
+def test_the_coupler_is_no_part_of_a_component(explain):
+    found = explain(toy_logs.gptl(*COUPLED, ("CPL:COMM", 100, 15), ("a:run", 100, 80)), step="CPL:ATM_RUN")
+    assert "CPL:COMM" not in found["said"]
+    assert list(found["parts_s"]) == ["a:caar_bexchV"]
+
+
+def test_a_components_step_is_the_mean_of_its_own_ranks(explain):
+    timers = ("CPL:RUN_LOOP", 100, 80), ("CPL:ATM_RUN", 100, 80, 2), ("a:caar_bexchV", 500, 20, 2)
+    found = explain(toy_logs.gptl(*timers, ranks=8), step="CPL:ATM_RUN")
+    assert found["step_s"] == pytest.approx(0.8)
+    whole = explain(toy_logs.gptl(*timers, ranks=8))
+    assert (whole["%"]["communication"][1], whole["%"]["imbalance"][1]) == (6, 0)
+
+
+def test_both_sides_of_a_comparison_take_the_same_timer(tmp_path):
+    old = toy_logs.saved(tmp_path, toy_logs.gptl(("dynamics", 10, 50), ("physics", 10, 40)))
+    new = toy_logs.saved(tmp_path, toy_logs.gptl(("dynamics", 10, 25), ("physics", 10, 40)))
+    found = haloperf.compare(old, new)
+    assert (found["scope"], found["mean_ratio"]) == ("dynamics", 0.5)

@@ -90,3 +90,18 @@ def vernier(*ranks):
         ]
         lines += [f"{name}@0  {self_s}  {total_s}  0  10" for name, (self_s, total_s) in regions.items()]
     return "\n".join([*lines, ""])
+
+
+def gptl(*timers, ranks=4, threads=1):
+    """Write GPTL's summary. A timer is its name, its calls and mean total on a rank, and how many ranks run it."""
+    lines = [
+        f"***** GLOBAL STATISTICS ( {ranks} MPI TASKS) *****",
+        "",
+        "name on processes threads count walltotal wallmax (proc thrd ) wallmin (proc thrd )",
+    ]
+    for name, calls, total_s, *some in timers:
+        (callers,) = some or [ranks]
+        all_threads = callers * threads
+        sums = f"{calls * all_threads:e} {total_s * all_threads:e}"
+        lines.append(f'"{name}" - {callers} {all_threads} {sums} {total_s:.3f} ( 1 0) {total_s:.3f} ( 0 0)')
+    return "\n".join(lines) + "\n"

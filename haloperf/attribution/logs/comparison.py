@@ -71,6 +71,7 @@ class Gap(provenance.Sourced, frozen=True):
 def between(baseline: Build, candidate: Build, hints: scopes.Hints) -> Gap:
     """Compare two builds by their timers, and split the difference into causes as far as the reports allow."""
     statistic, matches = timer_matching.matches(baseline.table, candidate.table)
+    hints = _with_common_scope(baseline, candidate, hints)
     old_split = _split_if_possible(baseline, hints)
     new_split = _split_if_possible(candidate, hints)
     old_scope = explanation.scope_of(baseline.table, baseline.costs, _without_program(hints, baseline))
@@ -132,8 +133,20 @@ def between(baseline: Build, candidate: Build, hints: scopes.Hints) -> Gap:
             *_labelled("baseline", (old_split or old_report).warnings),
             *_labelled("candidate", (new_split or new_report).warnings),
             *_unlike_cases(old_report, new_report),
+            *_unlike_scopes(old_scope, new_scope),
         ),
     )
+
+
+def _with_common_scope(baseline: Build, candidate: Build, hints: scopes.Hints) -> scopes.Hints:
+    """Have both sides take the same timer, although each one's longest may be another."""
+    if hints.step is not None:
+        return hints
+    for build, other in ((baseline, candidate), (candidate, baseline)):
+        timer = scopes.of_table(build.table, scopes.Hints(known=hints.known)).timer
+        if timer and timer.name in other.table.by_name:
+            return dataclasses.replace(hints, usual=timer.name)
+    return hints
 
 
 def _split_if_possible(build: Build, hints: scopes.Hints) -> explanation.Split | None:
@@ -258,3 +271,10 @@ def _unlike_cases(old: timer_report.Report, new: timer_report.Report) -> list[ru
     if (old.format == "haloperf") != (new.format == "haloperf"):
         messages.append("A replay's integrate_nh holds only the dycore, and ICON's also physics and transport.")
     return [run.Caveat(kind="unlike-cases", message=message) for message in messages]
+
+
+def _unlike_scopes(old: scopes.Scope, new: scopes.Scope) -> list[run.Caveat]:
+    if old.name == new.name or old.table.report.format == "GT4Py":
+        return []
+    message = f"The baseline's {old.name} is held against the candidate's {new.name}. --step names a timer for both."
+    return [run.Caveat(kind="unlike-cases", message=message)]

@@ -174,7 +174,7 @@ def _unexplained_s(parts: BoundedCauses) -> float:
 
 def _parts_s(scope: scopes.Scope, factor: float) -> dict[str, float]:
     """Return the time of each outermost timer in the scope. Where that is only one, its own parts say more."""
-    timers = scope.timers
+    timers = [timer for timer in scope.timers if scope.may_be_a_part(timer)]
     members = set(timers)
     outermost = [timer for timer in timers if scope.tree.parent(timer) not in members]
     while len(outermost) == 1 and scope.tree.children(outermost[0]):
@@ -191,10 +191,13 @@ def _dilution(report: timer_report.Report, scope: means.Timer | None) -> float |
 
     The ranks that do step all take as long over it, so the maximum is their mean.
     """
-    if not scope or report.format != "ICON":
+    if not scope:
         return None
     row = scope.row
-    if row.calls is None and row.total_min_s == 0 and row.total_avg_s:
+    if report.format not in scopes.ICON_FORMATS:
+        is_on_some_ranks = row.total_sum_s is not None and row.ranks and report.ranks and row.ranks < report.ranks
+        return (report.ranks or 1) / (row.ranks or 1) if is_on_some_ranks else None
+    if report.format == "ICON" and row.calls is None and row.total_min_s == 0 and row.total_avg_s:
         return (row.total_max_s or 0) / row.total_avg_s
     return None
 

@@ -102,7 +102,7 @@ def _is_in_step(timer: Timer, scope: scopes.Scope) -> bool:
     if timer is scope.timer:
         return True
     runs_once = (scope.steps or 0) > 1 and scope.table.calls_per_rank(timer.row) == 1
-    return (timer in scope.inside or timer in scope.floating) and not runs_once
+    return scope.may_be_a_part(timer) and not runs_once
 
 
 def _calls_per_step(timer: Timer, scope: scopes.Scope) -> float:

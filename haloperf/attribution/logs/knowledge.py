@@ -37,6 +37,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     covers: Literal["nothing", "parent", "all"] = "nothing"
     apart: bool = False
     overlaps: tuple[str, ...] = ()
+    outside: tuple[str, ...] = ()
     note: str = ""
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """Which table of a log is analysed, which of its timers is the step, and what lies inside that timer."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Final
 
@@ -14,6 +15,8 @@ WHOLE_PROGRAM: Final = "the program"
 # These formats have ICON's timers, and print a timer with several parents at the top level.
 ICON_FORMATS: Final = ("ICON", "haloperf")
 _ROUNDING = 1.02  # An event may seem this much longer than the stage around it.
+_SLIGHT = 0.01  # Of the scope's time.
+_TELLING_STEPS = 10  # With fewer steps, a count of calls is too often a multiple of them by chance.
 
 
 class NoSplitError(InputError):
@@ -27,6 +30,7 @@ class Hints:
     step: str | None = None
     communication: Sequence[str] = ()
     known: knowledge.Knowledge = dataclasses.field(default_factory=knowledge.load)
+    usual: str | None = None  # The timer to take without a `step`, so that two logs are split alike.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +59,18 @@ class Scope:
     def timers(self) -> list[Timer]:
         """Return the timers that may lie inside, in the report's order."""
         return [timer for timer in self.table.timers if timer in self.inside or timer in self.floating]
+
+    def may_be_a_part(self, timer: Timer) -> bool:
+        """Tell whether a timer may be a regular part of the scope, and is not around it or a part of the set-up."""
+        if timer in self.inside:
+            return True
+        if timer not in self.floating or not self.timer:
+            return False
+        runs_once = (self.steps or 0) > 1 and self.table.calls_per_rank(timer.row) == 1
+        is_set_up = self.role(timer) == "setup" and self.table.calls_per_rank(timer.row) < max(2, self.steps or 0)
+        is_as_long = _total_s(timer) > (1 - _SLIGHT) * _total_s(self.timer)
+        is_around = timer.row.depth is None and not self.role(timer) and is_as_long
+        return not (runs_once or is_set_up or is_around)
 
     def role(self, timer: Timer) -> knowledge.Role | None:
         """Return a timer's role, if a rule gives it one."""
@@ -86,13 +102,13 @@ def of_table(table: means.Table, hints: Hints, traits: Sequence[str] = ()) -> Sc
     """Find the scope that the user named, or else the usual one. `traits` add to the report's own."""
     tree = nesting.Tree(table, hints.known.parents)
     rules = _rules(table, hints, traits)
-    timer = _named(table, hints.step) if hints.step is not None else _usual(table)
+    timer = _named(table, hints.step) if hints.step is not None else _usual(table, rules, hints.usual)
     others = [other for other in table.timers if other is not timer and other.row.kind != "thread"]
     if timer is None:
         return Scope(table, tree, rules, None, None, frozenset(others), frozenset(), 0.0)
 
     inside = frozenset(other for other in others if timer in tree.ancestors(other))
-    around = _around(table, tree, timer)
+    around = _around(table, tree, timer, rules)
     candidates = [other for other in others if other not in inside and other not in tree.ancestors(timer)]
     floating = frozenset(other for other in candidates if _may_lie_in(timer, other, table, tree, rules))
     elsewhere_s = max(0.0, (around.s if around else 0.0) - _total_s(timer))
@@ -139,10 +155,19 @@ def _named(table: means.Table, name: str) -> Timer:
     raise InputError(f"{table.report.place} has no timer {name!r}. 'haloperf table' lists them.")
 
 
-def _usual(table: means.Table) -> Timer | None:
+def _usual(table: means.Table, rules: Mapping[Timer, knowledge.Rule], name: str | None) -> Timer | None:
     if table.report.wall_s or table.report.format in ("PETSc", "Kokkos"):
         return None
-    return table.by_name.get(means.STEP) or table.by_name.get(timer_tree.TOTAL_TIMER) or max(table.timers, key=_total_s)
+    for usual in (name, means.STEP, timer_tree.TOTAL_TIMER):
+        if usual in table.by_name:
+            return table.by_name[usual]
+    return _longest_after_set_up(table, rules)
+
+
+def _longest_after_set_up(table: means.Table, rules: Mapping[Timer, knowledge.Rule]) -> Timer:
+    """Return the longest timer but for the set-up, which outlasts the time loop in a short run on many ranks."""
+    others = [timer for timer in table.timers if timer not in rules or rules[timer].role != "setup"]
+    return max(others or table.timers, key=_total_s)
 
 
 def _total_s(timer: Timer) -> float:
@@ -169,20 +194,36 @@ def _stage_around(tree: nesting.Tree, timer: Timer) -> Timer | None:
     return None if outlasts_it else stage
 
 
-def _around(table: means.Table, tree: nesting.Tree, timer: Timer) -> Bounds | None:
+def _around(
+    table: means.Table, tree: nesting.Tree, timer: Timer, rules: Mapping[Timer, knowledge.Rule]
+) -> Bounds | None:
     """Return the time of the smallest part of the run that is sure to hold the scope and all floating timers."""
     if stage := _stage_around(tree, timer):
         return stage.total
     if table.report.format not in ICON_FORMATS and (whole := _program_time(table, tree)):
         return whole
     loop = table.by_name.get(timer_tree.TOTAL_TIMER) if table.report.format in ICON_FORMATS else None
+    if not loop and _exchanges_keep_step(table, timer, rules):
+        loop = _longest_after_set_up(table, rules)
     return (loop or max(table.timers, key=_total_s)).total
+
+
+def _exchanges_keep_step(table: means.Table, step: Timer, rules: Mapping[Timer, knowledge.Rule]) -> bool:
+    """Tell whether each long exchange is called a whole number of times in a step, which leaves no call for the set-up."""
+    steps = table.calls_per_rank(step.row)
+    exchanges = [timer for timer, rule in rules.items() if rule.role == "exchange"]
+    calls = [table.calls_per_rank(timer.row) for timer in exchanges if _total_s(timer) > _SLIGHT * _total_s(step)]
+    if steps < _TELLING_STEPS:
+        return False
+    return all(math.isclose(count, round(count / steps) * steps, rel_tol=1e-6) for count in calls)
 
 
 def _may_lie_in(
     scope: Timer, timer: Timer, table: means.Table, tree: nesting.Tree, rules: Mapping[Timer, knowledge.Rule]
 ) -> bool:
     """Tell whether some of a timer may lie in the scope, although the tree does not put it there."""
+    if timer in rules and knowledge.any_matches(rules[timer].outside, [scope.name]):
+        return False
     root = tree.root(timer)
     if table.report.format in ICON_FORMATS:
         is_set_up = root in rules and rules[root].role == "setup"

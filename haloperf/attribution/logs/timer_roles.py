@@ -85,12 +85,18 @@ def _of_timer(scope: scopes.Scope, timer: Timer, factor: float) -> Counted | Non
     mean = timer.steady_total if drops_first_call else timer.total
     if not mean:
         return None
-    if drops_first_call or factor != 1:
+    callers = row.ranks / ranks if row.ranks and ranks else 1.0  # The share of the ranks that ran the timer.
+    is_of_a_component = row.total_sum_s is not None and scope.table.report.format not in scopes.ICON_FORMATS
+    if is_of_a_component:
+        factor = min(factor, 1 / callers)  # No mean is over fewer ranks than ran the timer.
+    if drops_first_call or (factor != 1 and not is_of_a_component):
         least_s = None  # The report's minimum does not go with a corrected mean.
-    elif row.ranks and ranks and row.ranks < ranks:
-        least_s = 0.0  # Some rank never ran the timer.
-    else:
+    elif callers >= 1:
         least_s = row.total_min_s
+    elif is_of_a_component and scope.role(timer) == "exchange" and row.total_min_s is not None:
+        least_s = row.total_min_s * callers * factor  # Its ranks exchange among themselves, and wait for no others.
+    else:
+        least_s = 0.0  # Some rank never ran the timer.
     floor_s = (row.t_min_s or 0) * (row.calls or 0) / (ranks or 1)
     return Counted(timer, scope.rules[timer], mean * factor, least_s, timer.most_s, floor_s)
 

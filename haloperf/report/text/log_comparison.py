@@ -73,7 +73,9 @@ def _places(gap: comparison.Gap, difference_s: float, gaps_s: dict[str, float | 
         place = f"{name} outside the timers that both have" if name == gap.scope else name
         places.append(f"{units.format_duration(abs(shares[name] * difference_s))} in {place}")
     if places:
-        yield f"The gap lies in these places: {'; '.join(places)}."
+        overlap = ", which overlap" if sum(shares[name] for name in largest[:_MOST_NAMES]) > 1 + _LARGE_PART else ""
+        is_flat = not any(pair.self_gap_per_step_s for pair in gap.timers)
+        yield f"The gap lies in these places{overlap if is_flat else ''}: {'; '.join(places)}."
 
 
 def _of_causes(gap: comparison.Gap, difference_s: float) -> Iterator[str]:
