@@ -209,7 +209,7 @@ def _around(
 
 
 def _exchanges_keep_step(table: means.Table, step: Timer, rules: Mapping[Timer, knowledge.Rule]) -> bool:
-    """Tell whether each long exchange is called a whole number of times in a step, which leaves no call for the set-up."""
+    """Tell whether each long exchange has a whole number of calls a step, which leaves none for the set-up."""
     steps = table.calls_per_rank(step.row)
     exchanges = [timer for timer, rule in rules.items() if rule.role == "exchange"]
     calls = [table.calls_per_rank(timer.row) for timer in exchanges if _total_s(timer) > _SLIGHT * _total_s(step)]
