@@ -68,7 +68,7 @@ test-ghex: $(GHEX_VENV)/.built
 
 $(ICON4PY_VENV)/.built: pyproject.toml
 	test -x $(ICON4PY_BIN)/python || $(PYTHON312) -m venv $(ICON4PY_VENV)
-	$(ICON4PY_BIN)/python -m pip install --quiet --constraint mpi_tests/icon4py/requirements.txt '.[mpich]'
+	$(ICON4PY_BIN)/python -m pip install --quiet --constraint mpi_tests/icon4py/requirements.txt '.[mpich,metis]'
 	$(ICON4PY_BIN)/python -m pip uninstall --quiet --yes haloperf
 	PATH=$(ICON4PY_BIN):$$PATH $(ICON4PY_BIN)/python -m pip install --quiet --no-cache-dir -r mpi_tests/icon4py/requirements.txt
 	touch $@
@@ -124,7 +124,7 @@ mutation: setup
 # icon4py's driver needs an older xarray than the tests use.
 $(DRIVER_VENV)/.built:
 	$(PYTHON312) -m venv $(DRIVER_VENV)
-	$(DRIVER_VENV)/bin/python -m pip install --quiet '.[mpich]' icon4py-driver==0.4.1
+	$(DRIVER_VENV)/bin/python -m pip install --quiet '.[mpich,metis]' icon4py-driver==0.4.1
 	$(DRIVER_VENV)/bin/python -m pip uninstall --quiet --yes haloperf
 	PATH=$(DRIVER_VENV)/bin:$$PATH $(DRIVER_VENV)/bin/python -m pip install --quiet --no-cache-dir ghex==0.9.0
 	touch $@

@@ -3,6 +3,7 @@
 import csv
 import json
 import shlex
+import tomllib
 
 import psutil
 import pytest
@@ -125,6 +126,16 @@ def test_a_bad_case_is_refused_before_any_launch(tmp_path, text, phrase):
 def test_the_ready_sweeps_are_valid(path):
     done = haloperf("sweep", path, "--dry-run")
     assert "-m haloperf run" in done.stdout, done.stderr
+
+
+@pytest.mark.slow
+def test_mpich_starts_with_each_value_of_its_ready_sweep():
+    def starts(name, value):
+        return launching.python("-c", "from mpi4py import MPI", env={name: value}).returncode == 0
+
+    variables = tomllib.loads((launching.ROOT / "jobs/mpich-ipc.toml").read_text())["vary"]["env"]
+    assert all(starts(name, value) for name, values in variables.items() for value in values if value)
+    assert not starts("MPIR_CVAR_CH4_IPC_GPU_CACHE_SIZE", "0")
 
 
 def findings(*arguments, **options):

@@ -16,7 +16,9 @@ def version() -> str:
 
 
 def files() -> list[Path]:
-    """List the loaded files of the library."""
+    """List the loaded files of the library. The list is empty on macOS, where psutil cannot tell."""
+    if not hasattr(psutil.Process, "memory_maps"):
+        return []
     paths = dict.fromkeys(Path(region.path) for region in psutil.Process().memory_maps())
     return [path for path in paths if path.name.startswith("libmpi") and path.is_file()]
 

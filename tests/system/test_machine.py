@@ -1,13 +1,14 @@
 """Guards against launches and placements that would give wrong numbers."""
 
 import msgspec
+import psutil
 import pytest
 
 from haloperf.errors import InputError
 from haloperf.replay import preparation
 from haloperf.replay.exchange import links
 from haloperf.results import environment, placement, run
-from haloperf.system import gpu_aware, launcher
+from haloperf.system import gpu_aware, launcher, mpi_library
 from tests.support import building, constructed
 
 RANK = constructed.describe().ranks[0]
@@ -75,6 +76,14 @@ def test_cray_mpich_needs_its_variable_and_its_transport_layer(monkeypatch, enab
     monkeypatch.setenv("MPICH_GPU_SUPPORT_ENABLED", enabled)
     with pytest.raises(InputError, match=reason):
         gpu_aware.require_gpu_aware_mpi()
+
+
+def test_without_memory_maps_as_on_macos_no_variable_of_mpich_is_called_unknown(monkeypatch):
+    monkeypatch.setattr(mpi_library, "version", lambda: "MPICH 5.0.2")
+    names = ["MPIR_CVAR_NOLOCAL", "MPIR_CVAR_MADE_UP", "OMPI_MCA_btl"]
+    assert mpi_library.ignored(names) == names[1:]
+    monkeypatch.delattr(psutil.Process, "memory_maps")
+    assert mpi_library.ignored(names) == names[2:]
 
 
 def test_links_are_probed_within_the_first_shared_node_and_from_rank_0_to_another():

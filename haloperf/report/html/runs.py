@@ -116,7 +116,10 @@ class RunSubject:
             yield self._map(balance, basis)
         # From a larger run, a prediction would take longer than the whole report.
         if knows_transfers and 2 * rank_count <= min(partitions.MOST_REAL_RANKS, description.grid.points["cell"]):
-            yield Plot("scaling", self._scaling, f"{basis}\n{self._assumed}")
+            if partition.is_installed(partitions.Partitioner(description).method):
+                yield Plot("scaling", self._scaling, f"{basis}\n{self._assumed}")
+            else:
+                yield f"The scaling of {self.stored.folder} is not predicted: its METIS partition needs pymetis."
 
     def _verdict(self, ax: Axes) -> None:
         stacks: dict[str, bars.Stack | str] = {}
@@ -158,6 +161,8 @@ class RunSubject:
         missing = f"There is no map of {self.stored.folder}"
         if partitioner.cells > partitions.MOST_REAL_CELLS:
             return f"{missing}: its grid has more than {partitions.MOST_REAL_CELLS:,} cells."
+        if count > 1 and not partition.is_installed(partitioner.method):
+            return f"{missing}: its METIS partition needs pymetis, which is not installed."
         grid = partitioner.grid
         if not grid:
             return f"{missing}: its grid, {description.grid.path or description.grid.name}, is not on this machine."

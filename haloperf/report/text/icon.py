@@ -81,11 +81,12 @@ def captioned(timers: timer_report.Report) -> list[str]:
 
 
 def dated(source: str, description: run.Description) -> list[str]:
-    """Name a run, with its start and end as `date` spells them. probtest needs two such lines."""
+    """Name a run, with its start and end as `date` spells them. probtest needs two lines that hold nothing else."""
     return [
-        *columns.paragraph(source, "Run:      "),
-        f"Started:  {_date(description.started)}",
-        f"Finished: {_date(description.finished)}",
+        *columns.paragraph(source, "Run: "),
+        "It started and finished at:",
+        f"     {_date(description.started)}",
+        f"     {_date(description.finished)}",
     ]
 
 

@@ -1,5 +1,6 @@
 """Which rank owns each cell."""
 
+import importlib
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -22,9 +23,27 @@ def require_enough_cells(grid_name: str, cells: int, ranks: int) -> None:
         )
 
 
+def is_installed(method: Method) -> bool:
+    """Tell whether a method can be used here."""
+    try:
+        return method != "metis" or bool(importlib.import_module("pymetis"))
+    except ImportError:
+        return False
+
+
+def require_installed(method: Method, ranks: int) -> None:
+    """Refuse a method whose library is missing. One rank needs no partition."""
+    if ranks > 1 and not is_installed(method):
+        raise InputError(
+            "A METIS partition needs pymetis. Run 'pip install pymetis', which on aarch64 needs a C++ compiler, "
+            "or make the run with --partition geometric."
+        )
+
+
 def cell_owners(grid: mesh.Grid, ranks: int, method: Method) -> mesh.Indices:
     """Give every cell to one rank, and every rank at least one cell."""
     require_enough_cells(grid.name, grid.size("cell"), ranks)
+    require_installed(method, ranks)
     if ranks == 1:
         return np.zeros(grid.size("cell"), dtype=np.int32)
     return _geometric(grid, ranks) if method == "geometric" else _metis(grid, ranks)
