@@ -67,3 +67,41 @@ if os.environ["PMI_RANK"] == "1":
     assert "rank 0 is stuck: over 3 s in the wait of exchange X1, receiving from rank 1" in done.stderr
     assert "rank 1 is stuck: over 3 s in readback cfl_max" in done.stderr
     assert not (tmp_path / "run.json").exists()
+
+
+SHORT_SET_UP = "from haloperf.replay import watchdog\nwatchdog._SET_UP_LIMITS = 1\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "place"),
+    [
+        ("job.Job.__init__", "the first meeting of all ranks"),
+        (
+            "preparation._create_device",
+            "the allocation of fields and the compilation of kernels, without using its CPU",
+        ),
+    ],
+)
+def test_the_watchdog_ends_a_job_that_hangs_in_its_set_up(tmp_path, function, place):
+    hang = f"""{SHORT_SET_UP}import os, time
+from haloperf.replay import preparation
+from haloperf.system import job
+if os.environ["PMI_RANK"] == "1":
+    {function} = lambda *arguments: time.sleep(1000)"""
+    done = haloperf(*EMULATED, "--watchdog", 4, "--out", tmp_path, ranks=2, patch=hang)
+    assert done.returncode != 0
+    assert f"rank 1 is stuck: over 8 s in {place}." in done.stderr
+    assert "MPI_Abort" not in done.stderr  # The thread level does not let the watchdog's thread call MPI.
+
+
+@pytest.mark.slow
+def test_a_disk_that_fills_during_the_run_leaves_the_finished_steps(tmp_path):
+    filling = """from haloperf.results import writing
+answers = iter([True, True, False])
+writing.RunWriter.has_room_for = lambda self, steps: next(answers)"""
+    done = haloperf(*EMULATED, "--steps", 8, "--mode", "real", "--out", tmp_path, ranks=2, patch=filling)
+    assert done.returncode == 1, done.stderr
+    explained = launching.json_of("explain", tmp_path)
+    assert explained["steps"] == {"real": 3}
+    assert "a full disk" in {warning["kind"]: warning["message"] for warning in explained["warnings"]}["partial"]

@@ -9,6 +9,7 @@ import typing
 from haloperf.attribution.runs import explanation
 from haloperf.cli import output, values
 from haloperf.errors import InputError
+from haloperf.replay import watchdog
 from haloperf.report.text import columns, header, icon, verdict
 from haloperf.results import compatibility, reading, run, timer_report
 from haloperf.system import launcher
@@ -64,7 +65,7 @@ def _add_step_options(parser: argparse.ArgumentParser) -> None:
         help="a global grid by name, or an ICON grid file (default: the workload's, or R2B5)")  # fmt: skip
     add("--levels", type=values.within(int, 1, format.MAX_LEVELS), default=format.DEFAULT_LEVELS, action=_Given,
         metavar="N", help="vertical levels (default: the workload's, or 80)")  # fmt: skip
-    choice("--partition", ("geometric", "metis"), "ICON's bisection, or METIS as in icon4py")
+    choice("--partition", ("geometric", "metis"), "ICON's bisection, or METIS as in icon4py, with pymetis")
 
 
 def _add_exchange_options(parser: argparse.ArgumentParser) -> None:
@@ -92,7 +93,8 @@ def _add_sampling_options(parser: argparse.ArgumentParser) -> None:
     add("--warmup", type=values.within(int, 0, 1000), default=2, metavar="N",
         help="steps per mode that are stored apart (default: 2)")  # fmt: skip
     add("--watchdog", type=values.within(float, 0.0, 86_400.0), default=60.0, metavar="SECONDS",
-        help="abort when one exchange or program takes this long; 0 never does (default: 60)")  # fmt: skip
+        help="end a job in which one exchange or program takes this long; the set-up gets longer, and 0 never ends "
+        "it (default: 60)")  # fmt: skip
 
 
 def settings_of(options: argparse.Namespace) -> run.Settings:
@@ -109,15 +111,18 @@ def settings_of(options: argparse.Namespace) -> run.Settings:
 
 def execute(options: argparse.Namespace) -> int:
     """Run on every rank, and print on rank 0. Return 1 for a partial run."""
-    _load_mpi(options.transport)
-    # Importing these would start MPI, so they must wait until its thread level is chosen.
-    from mpi4py import MPI
+    guard = watchdog.Watchdog(options.watchdog)
+    with guard.watching():
+        _load_mpi(options.transport)
+        guard.enter_set_up("the loading of haloperf")
+        # Importing these would start MPI, so they must wait until its thread level is chosen.
+        from mpi4py import MPI
 
-    from haloperf.replay import session
+        from haloperf.replay import session
 
-    if MPI.COMM_WORLD.rank > 0:
-        logging.getLogger("haloperf").setLevel(logging.ERROR)
-    folder = session.replay(MPI.COMM_WORLD, settings_of(options), options.out, options.watchdog)
+        if MPI.COMM_WORLD.rank > 0:
+            logging.getLogger("haloperf").setLevel(logging.ERROR)
+        folder = session.replay(MPI.COMM_WORLD, settings_of(options), options.out, guard)
     if folder is None:  # This is not rank 0.
         return 0
     stored = reading.open_run(folder)

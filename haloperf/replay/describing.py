@@ -14,7 +14,7 @@ from haloperf.system import job, machine, mpi_library
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """What the timed part of a replay yields besides its samples. `stopped_by` is the name of a signal."""
+    """What the timed part of a replay yields besides its samples. `stopped_by` names a signal or a full disk."""
 
     links: dict[run.Reach, run.Link]
     checksum: str | None
@@ -54,7 +54,7 @@ def describe_run(
     """Describe a replay that has just finished. `variables` is rank 0's environment."""
     step = prepared.plan.step
     if outcome.stopped_by:
-        message = f"{outcome.stopped_by} stopped this run early, and its halos were not checked again afterwards."
+        message = f"This run was stopped early by {outcome.stopped_by}, and its halos were not checked again."
         caveats = [*caveats, run.Caveat(kind="partial", message=message)]
     run_facts = facts.facts_of(prepared.settings, step, len(ranks))
     libraries = machine.libraries("mpi4py", "numpy", "numba") | {"mpi": mpi_library.version()}

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import cast
 
 import msgspec
-import psutil
 from mpi4py import MPI
 
-from haloperf import units
+from haloperf import free_memory, units
 from haloperf.devices import base, selection
 from haloperf.errors import InputError
-from haloperf.replay import allreduce, driver, transport_choice
+from haloperf.replay import allreduce, driver, transport_choice, watchdog
 from haloperf.replay.exchange import halo, links, wire
 from haloperf.results import faults, run
 from haloperf.system import gpu_aware, job
@@ -77,9 +76,11 @@ def load_step(ranks: job.Job, settings: run.Settings) -> tuple[per_rank.Step, st
     return cast(tuple[per_rank.Step, str], ranks.comm.bcast(step_and_toml))
 
 
-def prepare(ranks: job.Job, settings: run.Settings, step: per_rank.Step) -> Replay:
+def prepare(ranks: job.Job, settings: run.Settings, step: per_rank.Step, guard: watchdog.Watchdog) -> Replay:
     """Choose the device, distribute the grid, allocate fields and buffers, and compile."""
+    guard.enter_long_work("the choice of the device")
     choice, settings = _choose_device(ranks, settings, step)
+    guard.enter_long_work("the building and distribution of the grid")
     subdomain, grid = _distribute_grid(ranks, settings)
     plan = base.make_plan(
         step,
@@ -92,8 +93,10 @@ def prepare(ranks: job.Job, settings: run.Settings, step: per_rank.Step) -> Repl
         _require_memory(ranks, plan)
     planted = faults.parse(settings.inject)
     way = wire.Wire(ranks.comm, planted)
+    guard.enter_long_work("the allocation of fields and the compilation of kernels")
     device, stepper = _create_device(ranks, settings, plan, way, planted)
 
+    guard.enter_long_work("the set-up of the exchanges")
     stream_ordered = settings.sync == "stream"
     reallocate = settings.buffers == "reallocated"
     allreduces = allreduce.allreduces_of(step, ranks.comm, device, stream_ordered=stream_ordered)
@@ -200,9 +203,11 @@ def _distribute_grid(ranks: job.Job, settings: run.Settings) -> tuple[halos.Subd
 
 
 def _decompose_grid(settings: run.Settings, rank_count: int) -> tuple[halos.Decomposition, run.GridSummary]:
+    method = cast(partition.Method, settings.partition)
+    partition.require_installed(method, rank_count)
     grid = source.load_grid(settings.grid, rank_count)
     _log.info("partitioning %s for %s", grid.name, units.counted(rank_count, "rank"))
-    owners = partition.cell_owners(grid, rank_count, cast(partition.Method, settings.partition))
+    owners = partition.cell_owners(grid, rank_count, method)
     path = None if generated.parse_name(settings.grid) else str(Path(settings.grid).absolute())
     points: dict[str, int] = {dim: grid.size(dim) for dim in mesh.DIMS}
     summary = run.GridSummary(name=grid.name, kind=grid.kind, points=points, path=path)
@@ -236,13 +241,23 @@ def _explaining_lack_of_memory() -> Iterator[None]:
 
 
 def _require_memory(ranks: job.Job, plan: base.RankPlan) -> None:
-    """Refuse fields that do not fit on the node, which the operating system would answer by killing the job."""
-    needed_bytes = ranks.node.allreduce(plan.layout.size * plan.layout.dtype.itemsize)
-    free_bytes = ranks.node.bcast(psutil.virtual_memory().available)
+    """Refuse fields that exceed the node's or a cgroup's memory, for which the kernel would kill the job."""
+    demands = ranks.node.allgather((plan.layout.size * plan.layout.dtype.itemsize, free_memory.allowances()))
     with ranks.together():
-        if needed_bytes > free_bytes:
+        require_room_for_fields(demands)
+
+
+def require_room_for_fields(demands: Sequence[tuple[int, Sequence[free_memory.Allowance]]]) -> None:
+    """Hold each limit against the ranks that share it. Each rank of a node gives its bytes and its limits."""
+    needed_bytes: collections.Counter[str] = collections.Counter()
+    limits: dict[str, free_memory.Allowance] = {}
+    for size_bytes, allowances in demands:
+        for allowance in allowances:
+            needed_bytes[allowance.pool] += size_bytes
+            limits.setdefault(allowance.pool, allowance)
+    for pool, allowance in limits.items():
+        if needed_bytes[pool] > allowance.free_bytes:
             raise InputError(
-                f"The fields take {units.format_bytes(needed_bytes)} on this node, and "
-                f"{units.format_bytes(free_bytes)} is free. Use more nodes, a coarser grid, fewer --levels or "
-                "--device emulated."
+                f"The fields take {units.format_bytes(needed_bytes[pool])} on this node, and {allowance}. "
+                "Use more memory or nodes, a coarser grid, fewer --levels or --device emulated."
             )

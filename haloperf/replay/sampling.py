@@ -22,6 +22,7 @@ _FEWEST_ROUNDS = 3
 _ENOUGH_ROUNDS = 8
 _TIGHT_SHARE = 0.005  # The half-width of an interval that ends the sampling, as a share of the step.
 _PROGRESS_S = 3.0
+_FULL_DISK = "a full disk"
 
 _log = logging.getLogger(__name__)
 
@@ -77,6 +78,7 @@ class Sampler:
                 # Even a partial run needs a block of every variant.
                 if blocks_done >= len(self._variants) and self._is_asked_to_stop():
                     return
+        self.stopped_by = self._job.comm.bcast(self.stopped_by)
 
     def _is_asked_to_stop(self) -> bool:
         """Tell whether any rank has received a signal, and note its name. Collective."""
@@ -100,6 +102,10 @@ class Sampler:
             elapsed_s = now - began
             if self._has_enough(steps_done, rounds, elapsed_s):
                 _log.info("timed %s per mode in %.1f s", units.counted(steps_done, "step"), elapsed_s)
+                return
+            if self._writer and not self._writer.has_room_for(length * len(self._variants)):
+                _log.warning("The disk or its quota is nearly full, so the sampling ends here.")
+                self.stopped_by = _FULL_DISK
                 return
             if now - reported_at >= _PROGRESS_S * (1 + elapsed_s / 60):  # A long run reports more rarely.
                 reported_at = now
@@ -154,6 +160,11 @@ class Sampler:
         gathered = np.empty((rows, *local.shape[1:]), local.dtype)
         self._job.comm.Gather(local, gathered if self._job.is_root else None)
         return gathered
+
+
+def fewest_steps(settings: run.Settings) -> int:
+    """Count the steps that a run stores at least, in all its variants and with the warm-up."""
+    return len(settings.variants) * (settings.warmup + (settings.steps or _FEWEST_ROUNDS))
 
 
 def _block_lengths(steps: int) -> list[int]:

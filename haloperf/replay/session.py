@@ -20,25 +20,30 @@ from haloperf.workload import per_rank
 _log = logging.getLogger(__name__)
 
 
-def replay(world: MPI.Intracomm, settings: run.Settings, out: Path | None, watchdog_s: float) -> Path | None:
+def replay(world: MPI.Intracomm, settings: run.Settings, out: Path | None, guard: watchdog.Watchdog) -> Path | None:
     """Measure and store a run, and return its folder on rank 0. Collective.
 
     An empty `profile`, `cfl`, `sync`, `kernels`, `grid` or `levels` stands for the default of the workload or device.
     """
     launcher.require_matching_launcher(world.size, MPI.get_vendor()[0])
     faults.parse(settings.inject).require_ranks(world.size)
+    guard.rank = world.rank
+    guard.enter_set_up("the first meeting of all ranks")
     ranks = job.Job(world)
     writer = None
     with ranks.aborting(), contextlib.ExitStack() as until_stored:
         try:
+            guard.enter_set_up("the opening of the workload and of the output folder")
             step, workload_toml = preparation.load_step(ranks, settings)
             with ranks.together():
                 if ranks.is_root:
                     writer = writing.RunWriter(out)
             settings = _with_workload_defaults(settings, step)
-            description = _measure(ranks, settings, step, workload_toml, writer, watchdog_s, until_stored)
+            description = _measure(ranks, settings, step, workload_toml, writer, guard, until_stored)
+            guard.stop()
             return writer.commit(description) if writer and description else None
         except BaseException:
+            guard.stop()  # A rank that waits for its turn to report an error is not stuck.
             if writer:
                 writer.discard()
             raise
@@ -63,24 +68,26 @@ def _measure(
     step: per_rank.Step,
     workload_toml: str,
     writer: writing.RunWriter | None,
-    watchdog_s: float,
+    guard: watchdog.Watchdog,
     until_stored: contextlib.ExitStack,
 ) -> run.Run | None:
     """Prepare and time the steps, and return the run's description on rank 0."""
     started = datetime.datetime.now().astimezone()
-    prepared = preparation.prepare(ranks, settings, step)
+    prepared = preparation.prepare(ranks, settings, step, guard)
+    guard.enter_set_up("the start of the file of samples")
     rank_descriptions = describing.gather_ranks(ranks, prepared)
     caveats = _caveats(prepared, rank_descriptions) if ranks.is_root else []
     for caveat in caveats:
         _log.warning("%s", caveat.message)
-    if writer:
-        writer.begin(ranks.size, prepared.driver.events, prepared.timers)
+    with ranks.together():
+        if writer:
+            writer.begin(ranks.size, prepared.driver.events, prepared.timers, sampling.fewest_steps(prepared.settings))
     variables = environment.recorded(os.environ)
 
     senders = {route.name: route.received.ranks for route in transport.routes(prepared.plan)}
-    guard = watchdog.Watchdog(ranks.comm, watchdog_s, prepared.driver.events, senders)
-    with guard.watching():
-        outcome = _check_and_time(ranks, prepared, writer, guard, until_stored)
+    guard.follow(prepared.driver.events, senders)
+    outcome = _check_and_time(ranks, prepared, writer, guard, until_stored)
+    guard.enter_set_up("the description of the run")
     if not ranks.is_root:
         return None
     return describing.describe_run(

@@ -12,7 +12,7 @@ import netCDF4
 import numpy as np
 
 from haloperf.errors import InputError
-from haloperf.results import measurement, run, run_trace, samples, sweep, tally, trace, traffic, writing
+from haloperf.results import integrity, measurement, run, run_trace, samples, sweep, tally, trace, traffic, writing
 
 _Content = TypeVar("_Content")
 _VALUES_PER_CHUNK = 2_000_000
@@ -148,10 +148,8 @@ class StoredRun(measurement.Measurement):
     ) -> Iterator[tuple[int, list[samples.Times]]]:
         """Yield the length of some blocks, and their arrays."""
         with self._dataset() as dataset:
-            group = dataset.groups[writing.WARMUP_GROUP] if warmup else dataset
-            sizes = tuple(len(group.dimensions[axis]) for axis in ("rank", "event", "timer"))
-            if sizes != tuple(map(len, (self.description.ranks, self.description.events, self.description.timers))):
-                raise ValueError(f"its ranks, events or timers are not those of {writing.RUN_FILE}")
+            group = dataset.groups[samples.WARMUP_GROUP] if warmup else dataset
+            integrity.require_described_axes(group, self.description)
             blocks = self._blocks_in(group, mode)
             if not blocks and not warmup:
                 raise ValueError(f"it has no step in mode {mode}")
@@ -171,8 +169,10 @@ class StoredRun(measurement.Measurement):
 
     @contextlib.contextmanager
     def _dataset(self) -> Iterator[netCDF4.Dataset]:
+        file = self.folder / writing.SAMPLES_FILE
         try:
-            with netCDF4.Dataset((self.folder / writing.SAMPLES_FILE).absolute()) as dataset:
+            integrity.verify(file, self.description)
+            with netCDF4.Dataset(file.absolute()) as dataset:
                 dataset.set_auto_mask(False)
                 yield dataset
         except (OSError, RuntimeError, LookupError, ValueError) as error:
@@ -217,7 +217,7 @@ def read_run_file(path: Path, kind: type[_Content]) -> _Content:
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from error
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        raise InputError(f"{file} is damaged: {error}.") from error
+        raise run.undecodable(file, error) from error
 
 
 def _why_no_run(folder: Path) -> str:

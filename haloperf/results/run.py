@@ -2,10 +2,12 @@
 
 import datetime
 import itertools
-from typing import Annotated, Final, Literal, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Final, Literal, TypeAlias
 
 import msgspec
 
+from haloperf.errors import InputError
 from haloperf.results.provenance import Provenance, migrated
 
 # What `run` and `store` write. `record` writes format 2, which `haloperf.calls.facts` defines.
@@ -27,6 +29,10 @@ WarningKind: TypeAlias = Literal[
     "other-tables", "outside-step", "distorted", "assumed-ranks",
     "unmodelled", "other-threads", "windows", "step-choice", "blocked",
 ]  # fmt: skip
+if TYPE_CHECKING:
+    _StoredWarningKind: TypeAlias = WarningKind
+else:
+    _StoredWarningKind = str  # The code gives only known kinds, but a run from a later release may hold others.
 TransportName: TypeAlias = Literal["p2p", "neighbor", "shared", "ghex", "ghex-rebuilt"]
 # Under overlap a program is launched in two parts. A whole one is "divisible" if overlap would divide it.
 Part: TypeAlias = Literal["interior", "rim", "divisible"]
@@ -47,6 +53,15 @@ _FIRST_MODE: Final[dict[EventKind, Mode]] = {
 }  # fmt: skip
 
 
+def undecodable(file: Path, error: Exception) -> InputError:
+    """Explain why stored JSON does not decode. An unknown choice, such as a new transport, need not be damage."""
+    if str(error).startswith("Invalid enum value"):
+        return InputError(
+            f"{file} holds a choice that this haloperf lacks ({error}). If it is newer, upgrade haloperf."
+        )
+    return InputError(f"{file} is damaged: {error}.")
+
+
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     """A value that is stored or printed as JSON."""
 
@@ -54,7 +69,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 class Caveat(Record, frozen=True):
     """A warning: a symptom, its likely cause and what to try."""
 
-    kind: WarningKind
+    kind: _StoredWarningKind
     message: str
 
 
@@ -324,6 +339,7 @@ class Run(Description, frozen=True, kw_only=True):
 
     events: Annotated[tuple[Event, ...], msgspec.Meta(min_length=1)]
     timers: Annotated[tuple[Timer, ...], msgspec.Meta(min_length=1)]
+    samples_crc32: tuple[int, ...] | None = None  # The writer fills them in. Older runs have none.
 
     def __post_init__(self) -> None:
         super().__post_init__()

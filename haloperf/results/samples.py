@@ -10,6 +10,8 @@ from haloperf.results import run
 
 Times: TypeAlias = NDArray[np.floating]
 
+WARMUP_GROUP: Final = "warmup"  # Where the file of samples keeps the warm-up steps.
+
 
 @dataclasses.dataclass(frozen=True)
 class Samples:

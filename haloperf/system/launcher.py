@@ -1,13 +1,15 @@
 """What the launcher's environment variables say about this process. They can be read before MPI starts."""
 
+import contextlib
 import importlib
 import math
 import os
 import signal
 import socket
+import subprocess
 import sys
 import time
-from typing import Literal
+from typing import Literal, NoReturn
 
 from haloperf.errors import InputError, SharedError
 
@@ -17,6 +19,7 @@ _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _MPI_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID")
 _RANK_VARIABLES = (*_MPI_RANK_VARIABLES, "SLURM_PROCID")
 _INTERACTIVE_STEP = "4294967290"  # The SLURM_STEP_ID of salloc's shell.
+_SCANCEL_S = 10
 
 
 def _first_set(variables: tuple[str, ...]) -> str | None:
@@ -92,6 +95,20 @@ def _mismatch_message(started: str, vendor: str, *, by_slurm: bool) -> str:
     return (
         f"The launcher started {started}, but MPI sees each as a job of one rank, so no halo would be exchanged. {fix}."
     )
+
+
+def abandon_launch() -> NoReturn:
+    """End this process and with it the whole launch, from any thread and without calling MPI.
+
+    mpiexec ends the other ranks when one exits unfinished. srun does so only with --kill-on-bad-exit.
+    """
+    # Only Slurm's own task may end the step. Under an mpiexec, the step may be the user's shell.
+    is_slurm_task = os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+    if is_slurm_task and task_count() > 1 and {"SLURM_JOB_ID", "SLURM_STEP_ID"} <= os.environ.keys():
+        step = f"{os.environ['SLURM_JOB_ID']}.{os.environ['SLURM_STEP_ID']}"
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(["scancel", "--signal=KILL", step], stdin=subprocess.DEVNULL, timeout=_SCANCEL_S)
+    os._exit(1)
 
 
 def end_launch(message: str) -> None:

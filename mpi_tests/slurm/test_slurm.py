@@ -85,6 +85,19 @@ def test_a_cancelled_job_leaves_a_partial_run(slurm, tmp_path):
     assert json.loads((tmp_path / "run/run.json").read_text())["stopped_by"] == "SIGTERM"
 
 
+def test_the_watchdog_ends_a_step_whose_other_task_is_stopped(slurm, tmp_path):
+    program = """import os, signal, sys
+from haloperf.cli.main import main
+from haloperf.devices.emulated import EmulatedDevice
+if os.environ["SLURM_PROCID"] == "1":
+    EmulatedDevice.read_back = lambda self: os.kill(os.getpid(), signal.SIGSTOP)
+sys.exit(main())"""
+    options = *QUICK, "--mode", "real", "--watchdog", 5
+    done = slurm("srun", "-n", 2, "python", "-c", program, *options, cwd=tmp_path, SLURM_MPI_TYPE=PLUGIN)
+    assert done.returncode != 0
+    assert "rank 0 is stuck: over 5 s in the wait of exchange" in done.stderr
+
+
 def test_a_sweep_through_the_wheels_mpiexec_names_the_other_librarys_variable(slurm, tmp_path):
     foreign = "MPIR_CVAR_NOLOCAL" if OPEN_MPI else "OMPI_MCA_btl"
     arguments = json.dumps([*SMALL, "--device", "cpu", "--transport", "p2p,neighbor,shared"])

@@ -29,6 +29,15 @@ def test_samples_open_in_xarray_by_rank_step_and_timer(tmp_path):
         np.testing.assert_allclose(step_s.where(data["mode"] == "none", drop=True), 2700e-6)
 
 
+def test_samples_open_as_a_tree_with_the_warm_up_on_an_axis_of_its_own(tmp_path):
+    writer, description = unfinished(tmp_path)
+    writer.append("real", constructed.simulate(description, "real", 3), warmup=True)
+    with xarray.open_datatree(writer.commit(description) / "samples.nc") as tree:
+        assert tree["timer_s"].sel(timer="integrate_nh").sizes == {"rank": 2, "step": 2}
+        assert tree["warmup/timer_s"].sel(timer="integrate_nh").sizes == {"rank": 2, "warmup_step": 3}
+        assert tree["traffic/sender"].values.tolist() == [0, 1]
+
+
 def test_chunks_hold_every_step_once_in_order(tmp_path, monkeypatch):
     stored = constructed.store(tmp_path, lambda event, rank, step: (step, 0), blocks=(2, 2, 2, 1))
     monkeypatch.setattr(reading, "_VALUES_PER_CHUNK", 2 * 2 * 2 * len(stored.description.events))

@@ -9,9 +9,8 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import psutil
 
-from haloperf import cache, units
+from haloperf import cache, free_memory, units
 from haloperf.errors import InputError
 from haloperf.workload.grid import mesh
 
@@ -58,11 +57,11 @@ def _cache_path(root: int, bisections: int) -> Path:
 
 def _generate(name: str, cells: int) -> mesh.Grid:
     needed = cells * _GENERATOR_BYTES_PER_CELL
-    available = psutil.virtual_memory().available
-    if needed > available:
+    allowance = free_memory.allowances()[0]
+    if needed > allowance.free_bytes:
         raise InputError(
             f"Generating {name} ({cells:,} cells) takes about {units.format_bytes(needed)} of memory, and "
-            f"{units.format_bytes(available)} is free. Choose a coarser grid or pass a grid file."
+            f"{allowance}. Choose a coarser grid or pass a grid file."
         )
     _log.info("generating %s (%s cells); later runs take it from the cache", name, f"{cells:,}")
     import grid_generator
