@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
     parser.add_argument("file", type=Path, metavar="FILE.toml", help="the sweep; jobs/ has examples")
     parser.add_argument("--out", type=values.path, metavar="DIR", help="where to store it, or to go on with it")
+    parser.add_argument("--retry", action="store_true", help="launch again what crashed or timed out in DIR")
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--dry-run", action="store_true", help="print the commands, and launch nothing")
     instead.add_argument("--sbatch", action="store_true", help="write a Slurm script for the whole sweep into DIR")
@@ -43,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     """Run the sweep, or only print or submit it. Return 1 if it was interrupted, or if no launch worked."""
-    from haloperf.experiments.sweep import plan, preflight, runner, slurm_script
+    from haloperf.experiments.sweep import inputs, plan, preflight, runner, slurm_script
 
     if not (options.out or options.dry_run):
         raise SharedError("sweep needs --out DIR. See 'haloperf sweep --help'.")
@@ -57,8 +58,9 @@ def execute(options: argparse.Namespace) -> int:
         for launch in runner.in_order(stored):
             print(runner.command_of(sweep_plan, launch).spelled())
         return 0
+    inputs.Watch(stored, _run_settings).require_unchanged(sweep_plan.cases)
     if options.sbatch or options.submit:
-        script = slurm_script.write_script(stored, toml, file.sbatch)
+        script = slurm_script.write_script(stored, toml, file.sbatch, retry=options.retry)
         print(slurm_script.submit(script) if options.submit else script)
         _log.info("once the job has run: haloperf explain %s", shlex.quote(str(stored.folder)))
         return 0
@@ -75,7 +77,7 @@ def _run_here(stored: sweep.StoredSweep, options: argparse.Namespace) -> int:
 
     launching.require_launcher(stored.plan.launcher)
     with runner.claimed(stored):
-        finished = runner.work_through(stored, write_cases)
+        finished = runner.work_through(stored, write_cases, _run_settings, retry=options.retry)
         write_cases()
         conclusion = explanation.conclude(stored)
         if conclusion.scaling:

@@ -1,11 +1,15 @@
 """What a sweep's folder holds. docs/runs.md explains it to users."""
 
+import collections
 import dataclasses
+import functools
+import hashlib
 from pathlib import Path
 from typing import Annotated, Final, Literal, TypeAlias, TypeVar
 
 import msgspec
 
+from haloperf import documents
 from haloperf.errors import InputError
 from haloperf.results import run
 
@@ -15,6 +19,8 @@ PLAN_FILE: Final = "sweep.json"
 OUTCOME_FILE: Final = "outcome.json"
 LOG_FILE: Final = "log.txt"
 LAUNCHES: Final = "launches"
+RETRIED: Final = "retried"  # The folder of failed launches that were made again.
+VERSION_INPUT: Final = "the version of haloperf"
 
 Status: TypeAlias = Literal["ok", "crashed", "timeout", "wrong-halo"]
 _Stored = TypeVar("_Stored")
@@ -103,13 +109,17 @@ class SweepPlan(run.Record, frozen=True):
 
 
 class Outcome(run.Record, frozen=True):
-    """How a launch ended. Exit code and time are unknown if the sweep was killed and the launch went on."""
+    """How a launch ended. Exit code and time are unknown if the sweep was killed and the launch went on.
+
+    `inputs` holds a fingerprint of each thing that a launch that worked has read. Older sweeps lack them.
+    """
 
     status: Status
     exit_code: int | None
     wall_s: float | None
     explanation: str | None = None
     log_tail: str | None = None
+    inputs: dict[str, str] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,6 +160,54 @@ class StoredSweep:
                 ended.append((launch, outcome))
         return ended
 
+    def inputs(self) -> dict[str, collections.Counter[str]]:
+        """Count, for each input, the launches that worked with each of its fingerprints."""
+        counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        for launch, outcome in self.ended():
+            if outcome.status == "ok":
+                for name, fingerprint in (outcome.inputs or inputs_of_run(launch.folder)).items():
+                    counts[name][fingerprint] += 1
+        return dict(counts)
+
+    def changed_inputs(self) -> list[run.Caveat]:
+        """Warn of each input that was not the same in all launches."""
+        caveats = []
+        for name, counts in self.inputs().items():
+            if len(counts) > 1:
+                message = (
+                    f"Not all launches are alike: {name} changed between them. What looks like the effect of a factor "
+                    "may be that change. Run the sweep into a new folder."
+                )
+                caveats.append(run.Caveat(kind="unlike-cases", message=message))
+        return caveats
+
+
+class _RunInputs(msgspec.Struct):
+    """The part of `run.json` that tells what a launch read."""
+
+    libraries: dict[str, str] = {}
+    workload_toml: str = ""
+    settings: run.Settings | None = None
+
+
+def workload_input(name: str, toml: str) -> dict[str, str]:
+    """Return a workload's name as an input, with a fingerprint that comments and spacing do not change."""
+    return {f"the workload {name}": _fingerprint_of_toml(toml)}
+
+
+@functools.cache
+def _fingerprint_of_toml(toml: str) -> str:
+    return hashlib.sha256(msgspec.json.encode(documents.parse_toml(toml, "A workload of the sweep"))).hexdigest()
+
+
+def inputs_of_run(folder: Path) -> dict[str, str]:
+    """Return the fingerprints of the inputs that a run names itself: haloperf's version, and a replay's workload."""
+    stored = _decode(folder / run.RUN_FILE, _RunInputs)
+    inputs = {VERSION_INPUT: stored.libraries["haloperf"]} if "haloperf" in stored.libraries else {}
+    if stored.settings and stored.workload_toml:
+        inputs |= workload_input(stored.settings.workload, stored.workload_toml)
+    return inputs
+
 
 class _Version(msgspec.Struct):
     format: int
@@ -175,4 +233,4 @@ def _decode(file: Path, kind: type[_Stored]) -> _Stored:
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}.") from error
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        raise InputError(f"{file} is damaged: {error}.") from error
+        raise run.undecodable(file, error) from error

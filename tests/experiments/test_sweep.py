@@ -101,6 +101,7 @@ def test_a_case_that_timed_out_is_not_repeated_even_after_resuming(tmp_path, mon
         "[2/3] A=2: ok in 10.0 s, about 10 s left",
         "[3/3] A=2: ok in 10.0 s",
         "resuming after 3 of 6 launches",
+        "1 of them crashed or timed out; --retry launches those again",
         "[4/4] A=2: ok in 10.0 s",
     ]
 

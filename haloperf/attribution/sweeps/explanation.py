@@ -75,7 +75,7 @@ def conclude(stored: sweep.StoredSweep) -> Conclusion:
         effects=study.effects(),
         recommendations=study.recommendations(),
         scaling=series.studies(plan, tallies, noise),
-        warnings=warnings.caveats(plan, tallies),
+        warnings=(*stored.changed_inputs(), *warnings.caveats(plan, tallies)),
     )
 
 

@@ -2,20 +2,19 @@
 
 import functools
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import cast
 
 import msgspec
 
 from haloperf.devices import selection
 from haloperf.errors import InputError
+from haloperf.experiments.sweep.inputs import ParseRun
 from haloperf.results import environment, faults, run, sweep
 from haloperf.system import launcher
 from haloperf.workload import loading, per_rank
-from haloperf.workload.grid import generated
-
-ParseRun: TypeAlias = Callable[[Sequence[str]], run.Settings]
+from haloperf.workload.grid import generated, partition
 
 
 def check(plan: sweep.SweepPlan, parse: ParseRun) -> list[run.Caveat]:
@@ -39,6 +38,7 @@ def _checked_settings(plan: sweep.SweepPlan, parse: ParseRun) -> list[run.Settin
             workload = load_workload(settings.workload)
             per_rank.make_step(workload, settings.profile or None, None, settings.levels or workload.levels)
             _require_grid(settings.grid or workload.grid)
+            partition.require_installed(cast(partition.Method, settings.partition), case.setting.ranks or 1)
         except InputError as error:
             values = ", ".join(f"{key} = {value}" for key, value in plan.values(case).items())
             subject = f"The sweep's case {values}" if values else "The sweep's case"

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import logging
 import math
 import random
@@ -18,9 +19,12 @@ from haloperf import documents, signals, units
 from haloperf.calls import opening
 from haloperf.errors import InputError
 from haloperf.experiments import failures, launching
+from haloperf.experiments.sweep import inputs
 from haloperf.results import environment, sweep, writing
 
 _NO_RUN = "The program stored no run. It must call haloperf.store, or be started by 'haloperf record --'."
+# A wrong halo is a finding, which a second launch that happens to work must not erase.
+_RETRIED_STATUSES = ("crashed", "timeout")
 
 _log = logging.getLogger(__name__)
 
@@ -81,14 +85,27 @@ def claimed(stored: sweep.StoredSweep) -> Iterator[None]:
         yield
 
 
-def work_through(stored: sweep.StoredSweep, after_each: Callable[[], None]) -> bool:
-    """Run the launches that are missing, as far as the budget allows. Return False if a signal stopped that."""
+def work_through(
+    stored: sweep.StoredSweep,
+    after_each: Callable[[], None],
+    parse: inputs.ParseRun | None = None,
+    *,
+    retry: bool = False,
+) -> bool:
+    """Run the launches that are missing, as far as the budget allows. Return False if a signal stopped that.
+
+    `parse` tells which workload and grid a replay reads. With `retry`, the launches that crashed or timed out count
+    as missing.
+    """
     plan = stored.plan
     deadline = time.monotonic() + (plan.budget_s or math.inf)
     _recover(stored)
-    progress = _Progress(stored)
+    watch = inputs.Watch(stored, parse)
+    progress = _Progress(stored, retry=retry)
     if progress.ended_count:
         _log.info("resuming after %d of %d launches", progress.ended_count, len(stored.launches()))
+    if not retry and (failed := sum(outcome.status in _RETRIED_STATUSES for _, outcome in stored.ended())):
+        _log.info("%d of them crashed or timed out; --retry launches those again", failed)
     with signals.deferred() as signals_received:
 
         def must_stop() -> bool:
@@ -98,9 +115,13 @@ def work_through(stored: sweep.StoredSweep, after_each: Callable[[], None]) -> b
             launch = progress.waiting.pop(0)
             if time.monotonic() + progress.last_wall_s.get(launch.case.id, 0) >= deadline:
                 continue  # A shorter case may still fit.
+            watch.before_launch(launch.case)
+            _set_aside_failure(stored, launch)
             outcome = _launch(plan, launch, must_stop)
             if outcome is None:
                 break
+            if outcome.status == "ok":
+                outcome = msgspec.structs.replace(outcome, inputs=watch.after_success(launch))
             _store_outcome(launch, outcome)
             after_each()
             progress.note(launch, outcome)
@@ -111,8 +132,10 @@ def work_through(stored: sweep.StoredSweep, after_each: Callable[[], None]) -> b
 class _Progress:
     """Which launches of a sweep are still waiting, and how long each case's last launch took."""
 
-    def __init__(self, stored: sweep.StoredSweep) -> None:
+    def __init__(self, stored: sweep.StoredSweep, *, retry: bool) -> None:
         ended = stored.ended()
+        if retry:
+            ended = [(launch, outcome) for launch, outcome in ended if outcome.status not in _RETRIED_STATUSES]
         ended_folders = {launch.folder for launch, _ in ended}
         self.waiting = [launch for launch in in_order(stored) if launch.folder not in ended_folders]
         self.ended_count = 0
@@ -155,6 +178,16 @@ def _launch(plan: sweep.SweepPlan, launch: sweep.Launch, must_stop: Callable[[],
     if plan.command and ending.exit_code == 0:
         return msgspec.structs.replace(failure, explanation=_NO_RUN)
     return failure
+
+
+def _set_aside_failure(stored: sweep.StoredSweep, launch: sweep.Launch) -> None:
+    """Keep the folder of a failed launch that is about to be made again, because its log may still be wanted."""
+    if not launch.outcome():
+        return
+    retried = stored.folder / sweep.RETRIED
+    retried.mkdir(exist_ok=True)
+    places = (retried / f"{launch.folder.name}-{attempt}" for attempt in itertools.count(1))
+    launch.folder.rename(next(place for place in places if not place.exists()))
 
 
 def _recover(stored: sweep.StoredSweep) -> None:

@@ -20,7 +20,9 @@ _SPARE_S = 120  # What the job's time limit allows beyond the launches.
 _OptionValue: TypeAlias = str | int | bool
 
 
-def write_script(stored: sweep.StoredSweep, toml: str, options: Mapping[str, _OptionValue]) -> Path:
+def write_script(
+    stored: sweep.StoredSweep, toml: str, options: Mapping[str, _OptionValue], *, retry: bool = False
+) -> Path:
     """Write the job's script into the sweep's folder, and return its path. `options` is the table [sbatch].
 
     The script runs a copy of the sweep file, because the original may be edited while the job waits.
@@ -31,11 +33,14 @@ def write_script(stored: sweep.StoredSweep, toml: str, options: Mapping[str, _Op
         directives[key.lstrip("-").replace("_", "-")] = value
     toml_copy = folder / "sweep.sbatch.toml"
     script = folder / "sweep.sbatch"
+    command = [sys.executable, "-m", "haloperf", "sweep", str(toml_copy), "--out", str(folder)]
+    if retry:
+        command.append("--retry")
     lines = [
         "#!/bin/bash",
         *(_directive(key, value) for key, value in directives.items() if value is not False),
         f"cd {shlex.quote(str(Path.cwd()))} || exit",
-        f"exec {shlex.join([sys.executable, '-m', 'haloperf', 'sweep', str(toml_copy), '--out', str(folder)])}",
+        f"exec {shlex.join(command)}",
     ]
     runner.prepare(stored)
     documents.write_whole(toml_copy, toml)
