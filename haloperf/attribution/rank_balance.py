@@ -24,9 +24,9 @@ class Balance:
 
 def of_run(series: step_series.StepSeries, late_rank: int | None) -> Balance:
     """Take a rank's work as its step without neighbours, and its wait as the rest of the step with a free exchange."""
-    device_s = series.device_s[series.kept].mean(axis=0)
-    alone_s = series.alone_s[series.kept].mean(axis=0)
-    free_exchange_s = series.rungs_s[series.kept, _FREE_EXCHANGE_RUNG].mean()
+    device_s = series.mean(series.device_s)
+    alone_s = series.mean(series.alone_s)
+    free_exchange_s = series.mean(series.rungs_s)[_FREE_EXCHANGE_RUNG]
     return Balance(
         ranks=list(range(len(alone_s))),
         compute_s=device_s,

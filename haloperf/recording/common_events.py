@@ -7,7 +7,6 @@ from typing import Final
 
 import msgspec
 
-from haloperf.errors import InputError
 from haloperf.recording import steps
 from haloperf.recording.steps import Key
 from haloperf.results import run, timer_tree
@@ -30,17 +29,19 @@ class _Index:
         return positions[skipped] if skipped < len(positions) else None
 
 
-def merged(sequences: Iterable[Sequence[Key]]) -> list[Key]:
-    """Return a template that holds each of these sequences, in its order. They must have the same exchanges."""
-    template: list[Key] = []
+def merged(sequences: Iterable[Sequence[Key]], template: Sequence[Key] = ()) -> list[Key] | None:
+    """Extend a template so that it holds each of these sequences, in its order. Return None if it gets too long."""
+    extended = list(template)
     for sequence in sequences:
-        template = _with_missing_keys(template, sequence)
-        if len(template) > MOST_EVENTS:
-            raise InputError(
-                f"The steps have more than {MOST_EVENTS:,} different parts. Use fewer regions, with names that are the "
-                "same in every step."
-            )
-    return template
+        extended = _with_missing_keys(extended, sequence)
+        if len(extended) > MOST_EVENTS:
+            return None
+    return extended
+
+
+def as_variant(keys: Sequence[Key], variant: int) -> Sequence[Key]:
+    """Return keys that those of no other variant equal."""
+    return [key._replace(variant=variant) for key in keys] if variant else keys
 
 
 def _with_missing_keys(template: list[Key], sequence: Sequence[Key]) -> list[Key]:
@@ -48,6 +49,8 @@ def _with_missing_keys(template: list[Key], sequence: Sequence[Key]) -> list[Key
     index = _Index(template)
     extended = []
     copied = 0
+    if template and sequence[0].variant != template[-1].variant:
+        return [*template, *sequence]  # A new variant must not be put among the events of another.
     for key in sequence:
         position = index.find(key, start=copied)
         if position is None:

@@ -1,64 +1,45 @@
 """The description of a recorded run, which is all that is stored besides the times."""
 
-import dataclasses
 import datetime
-import os
-import socket
 import sys
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from haloperf.recording import blocks, common_events, exchange_points, recorder, step_selection, steps
+from haloperf.recording import blocks, common_events, recorder, step_selection, steps
+from haloperf.recording.rank_record import ProgramFacts, RankFacts
 from haloperf.results import environment, placement, provenance, run
 from haloperf.system import machine
 
 
-@dataclasses.dataclass(frozen=True)
-class RankFacts:
-    """What one rank knows of itself. `halos` is keyed by the names of the exchanges."""
-
-    rank: run.Rank
-    variables: dict[str, str]
-    halos: dict[str, exchange_points.Halo]
-    owned_cells: int
-
-
-def facts_of_this_rank(recording: recorder.Recorder) -> RankFacts:
-    """Describe this rank, for rank 0 to gather."""
-    gpu = recording.state.gpu.describe() if recording.state.gpu else None
-    return RankFacts(
-        rank=run.Rank(host=socket.gethostname(), cpus=machine.usable_cpus(), gpu=gpu, launch_cost_s=0.0, shares={}),
-        variables=environment.recorded(os.environ),
-        halos={name: point.halo for name, point in recording.points.items()},
-        owned_cells=recording.owned_cells,
-    )
-
-
 def describe(
-    recording: recorder.Recorder,
+    program: ProgramFacts,
     by_rank: Sequence[RankFacts],
     selection: step_selection.Selection,
     timing: steps.Timing,
+    stopped_by: str | None,
 ) -> run.Run:
     """Describe the whole run. Call this on rank 0."""
     exchanges = list(dict.fromkeys(key.name for key in selection.template if key.kind == "post"))
     ranks = tuple(_rank(number, by_rank, exchanges) for number in range(len(by_rank)))
     cells = sum(facts.owned_cells for facts in by_rank)
-    run_provenance = _provenance(recording, timing, assumes_size=cells == 0 and len(ranks) > 1)
+    run_provenance = _provenance(program, timing, assumes_size=cells == 0 and len(ranks) > 1)
 
-    libraries = machine.libraries("numpy", *recording.libraries)
+    libraries = machine.libraries("numpy", *program.libraries)
     ignored_variables = []
-    if recording.state.peers.comm is not None:
+    if program.uses_mpi:
         from haloperf.system import mpi_library
 
         libraries["mpi"] = mpi_library.version()
-        ignored_variables = mpi_library.ignored(by_rank[0].variables)
+        if not stopped_by:  # It asks MPI, in which the main thread may be blocked.
+            ignored_variables = mpi_library.ignored(by_rank[0].variables)
 
     warnings = [
-        *_mode_warnings(recording, selection),
-        *_exchange_warnings(by_rank, selection, exchanges),
-        _gpu_timing_warning(recording, timing),
+        *program.warnings,
+        _partial_warning(selection, stopped_by),
+        *_mode_warnings(program, selection),
+        *_exchange_warnings(by_rank, exchanges),
+        _gpu_timing_warning(program, timing),
         *selection.warnings,
         placement.oversubscribed(ranks),
         placement.shared_gpu(ranks),
@@ -67,7 +48,7 @@ def describe(
     device = "cuda" if any(rank.gpu for rank in ranks) else "cpu"
     return run.Run(
         format=run.FORMAT_VERSION,
-        started=datetime.datetime.fromtimestamp(recording.started).astimezone(),
+        started=datetime.datetime.fromtimestamp(program.started).astimezone(),
         finished=datetime.datetime.now().astimezone(),
         settings=run.Settings.of_program(mode, device, blocks.WARMUP_STEPS),
         grid=run.GridSummary(name=run.OWN, kind=run.OWN, points={"cell": cells, "edge": 0, "vertex": 0}, path=None),
@@ -88,15 +69,21 @@ def describe(
         timers=tuple(common_events.timers_of(selection.template)),
         workload_toml="",
         ignored_variables=tuple(ignored_variables),
-        recording=run.Recording(command=_command(), steps=recording.finished_steps, steps_vary=selection.steps_vary),
+        stopped_by=stopped_by,
+        recording=run.Recording(
+            command=_command(),
+            steps=selection.finished_steps,
+            steps_vary=selection.steps_vary,
+            ran_freely=program.ran_freely,
+        ),
     )
 
 
-def _provenance(recording: recorder.Recorder, timing: steps.Timing, *, assumes_size: bool) -> provenance.Provenance:
+def _provenance(program: ProgramFacts, timing: steps.Timing, *, assumes_size: bool) -> provenance.Provenance:
     if timing.queued:
         how_timed = "by CUDA events"
         compute = "device regions"
-    elif recording.uses_gt4py_metrics:
+    elif program.uses_gt4py_metrics:
         how_timed = "by GT4Py's metrics"
         compute = "kernels and innermost regions"
     else:
@@ -132,8 +119,8 @@ def _exchange_summary(name: str, by_rank: Sequence[RankFacts]) -> run.ExchangeSu
     return run.ExchangeSummary(dim=halos[0].dim, bytes_per_point=bytes_per_point, opaque=True)
 
 
-def _mode_warnings(recording: recorder.Recorder, selection: step_selection.Selection) -> Iterator[run.Caveat]:
-    requested = recording.state.requested_mode
+def _mode_warnings(program: ProgramFacts, selection: step_selection.Selection) -> Iterator[run.Caveat]:
+    requested = program.requested_mode
     if requested != "real":
         message = f"Mode {requested} {recorder.WRONG_RESULTS}. If its work depends on the values, so do the times."
         yield run.Caveat(kind="wrong-results", message=message)
@@ -143,12 +130,14 @@ def _mode_warnings(recording: recorder.Recorder, selection: step_selection.Selec
         yield run.Caveat(kind="few-samples", message=message)
 
 
-def _exchange_warnings(
-    by_rank: Sequence[RankFacts], selection: step_selection.Selection, exchanges: Sequence[str]
-) -> Iterator[run.Caveat]:
-    if len(by_rank) > 1 and not selection.has_exchanges:
-        message = "No wrapped exchange ran, so any communication counts as compute or Python. See wrap_exchange."
-        yield run.Caveat(kind="regions", message=message)
+def _partial_warning(selection: step_selection.Selection, stopped_by: str | None) -> run.Caveat | None:
+    if not stopped_by:
+        return None
+    message = f"{stopped_by} stopped the program after {selection.finished_steps:,} steps, so this run is partial."
+    return run.Caveat(kind="partial", message=message)
+
+
+def _exchange_warnings(by_rank: Sequence[RankFacts], exchanges: Sequence[str]) -> Iterator[run.Caveat]:
     without_neighbours = [name for name in exchanges if by_rank[0].halos[name].receives is None]
     if len(by_rank) > 2 and without_neighbours:
         message = (
@@ -158,10 +147,10 @@ def _exchange_warnings(
         yield run.Caveat(kind="assumed-neighbours", message=message)
 
 
-def _gpu_timing_warning(recording: recorder.Recorder, timing: steps.Timing) -> run.Caveat | None:
+def _gpu_timing_warning(program: ProgramFacts, timing: steps.Timing) -> run.Caveat | None:
     if not timing.drains:
         return None
-    if recording.uses_gt4py_metrics:
+    if program.uses_gt4py_metrics:
         message = "GT4Py's metrics wait for the GPU after each program, so Python time shows that a queue would hide."
     else:
         message = (

@@ -68,11 +68,15 @@ def connect() -> Forwarder | None:
     return Forwarder(program) if hasattr(program, "haloperf_mark") else None
 
 
+def folder_of_the_recording() -> Path | None:
+    """Return the folder of the recording of MPI calls, if there is one."""
+    ranks_folder = os.environ.get(FOLDER_VARIABLE)
+    return Path(ranks_folder).parent.resolve() if ranks_folder else None
+
+
 def beside_the_recording(folder: Path | None) -> Path | None:
     """Move a run that would land in the folder of the recording of MPI calls to a folder below that."""
-    ranks_folder = os.environ.get(FOLDER_VARIABLE)
-    is_taken = folder and ranks_folder and folder.resolve() == Path(ranks_folder).parent.resolve()
-    return folder / "stored" if folder and is_taken else folder
+    return folder / "stored" if folder and folder.resolve() == folder_of_the_recording() else folder
 
 
 @functools.lru_cache(maxsize=4096)

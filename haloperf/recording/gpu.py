@@ -25,6 +25,7 @@ class Gpu:
         except ImportError as error:
             raise InputError(f"Timing work on a GPU needs CuPy, which does not load ({error}).") from error
         self.synchronize = self._cupy.cuda.runtime.deviceSynchronize
+        self._number = self._cupy.cuda.runtime.getDevice()  # Another thread would have another current GPU.
         self.timer: cuda_timing.LaunchTimer | None = None
         self._note = note
         self._open_pairs: list[int] = []
@@ -34,7 +35,7 @@ class Gpu:
         """Return the GPU's name and identity."""
         from haloperf.devices import selection
 
-        return selection.describe_gpu(self._cupy.cuda.runtime.getDevice())
+        return selection.describe_gpu(self._number)
 
     def begin(self) -> None:
         """Record the first event of a device region. Its two marks get their values when the block ends."""

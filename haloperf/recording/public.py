@@ -37,9 +37,23 @@ def _recorder() -> "recorder.Recorder | None":
     _is_off = mode == "off"
     if _is_off:
         return None
-    from haloperf.recording import recorder
+    from haloperf.recording import recorder, termination
 
-    return recorder.Recorder(mode)
+    recording = recorder.Recorder(mode)
+    # The recorder of MPI calls saves its own recording.
+    termination.guard(None if recording.state.forwarder else functools.partial(_rescue, recording))
+    return recording
+
+
+def _rescue(recording: "recorder.Recorder", hold_the_program: Callable[[], None]) -> None:
+    from haloperf.recording import storing
+
+    storing.rescue(recording, _folder(None), hold_the_program)
+
+
+def _folder(out: str | os.PathLike[str] | None) -> Path | None:
+    folder = os.environ.get("HALOPERF_OUT") or out
+    return None if folder is None else Path(folder)
 
 
 def _cached(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -147,12 +161,12 @@ def wrap_icon4py(exchange: _R) -> _R:
 def store(out: str | os.PathLike[str] | None = None) -> Path | None:
     """Store the steps so far as a run, and return its folder, or None if recording is off. Collective.
 
-    HALOPERF_OUT takes the place of `out`, so that a sweep can choose it.
+    HALOPERF_OUT takes the place of `out`, so that a sweep can choose it. A rank that gives up waiting for the others
+    leaves its steps for the last of them to store, and also returns None.
     """
     recording = _recorder()
     if recording is None:
         return None
     from haloperf.recording import storing
 
-    folder = os.environ.get("HALOPERF_OUT") or out
-    return storing.store(recording, None if folder is None else Path(folder))
+    return storing.store(recording, _folder(out))

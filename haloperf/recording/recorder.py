@@ -1,21 +1,29 @@
 """The recording of one process. It makes regions and exchange points, counts steps, and cuts them into blocks."""
 
 import array
+import functools
 import gc
 import logging
+import os
+import threading
 import time
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Final
 
 from haloperf.calls import facts
 from haloperf.errors import InputError
-from haloperf.recording import blocks, exchange_points, forwarding, regions, state
+from haloperf.recording import blocks, census, exchange_points, forwarding, regions, state
+from haloperf.recording.common_events import MOST_EVENTS
 from haloperf.recording.regions import Mark
 from haloperf.results import environment, run
 from haloperf.system import launcher, pauses
 
 WRONG_RESULTS: Final = "skips halo exchanges, so the model's results are wrong by design"
+TOO_MANY_REGIONS: Final = (
+    f"{blocks.BLOCK_STEPS} steps hold more than {state.MOST_BLOCK_MARKS // 2:,} regions. Use fewer."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -36,6 +44,11 @@ class Recorder:
         self._core_wait = pauses.CoreWait()
         self._total_stalled_s = 0.0
         self._total_gc_s = 0.0
+        self._said: set[str] = set()
+        self.number = 0  # Of the current run, since each `store` begins another.
+        self.lock = threading.Lock()  # Guards the kept blocks from the thread that stores them at SIGTERM.
+        # It is fixed now, because the ranks must agree on it even if one changes its directory.
+        self.spare_folder = Path(os.environ.get("HALOPERF_OUT") or environment.DEFAULT_PARENT).absolute()
         gc.callbacks.append(self._time_collection)
         self.reset()
         if mode != "real" and launcher.task_number() == 0:
@@ -44,17 +57,20 @@ class Recorder:
     def reset(self) -> None:
         """Forget all steps, so that the next step mark begins a new warm-up."""
         self.kept = blocks.KeptBlocks(blocks_per_round=len(self._modes))
+        self.censuses = {mode: census.Census() for mode in self._modes}
+        self.number += 1
         self.finished_steps = -1  # The first step mark finishes no step.
         self.stray_pops = 0
         self.overflowed = False
         self.started = time.time()
-        self._block_number = blocks.WARMUP_BLOCK
-        self.state.mode = blocks.mode_of(self._block_number, self._modes)
+        self.block_number = blocks.WARMUP_BLOCK
+        self._block_start_s = 0.0
+        self.state.mode = blocks.mode_of(self.block_number, self._modes)
 
     @property
-    def meets_only_to_store(self) -> bool:
-        """Tell whether the ranks must be left to run freely, because their MPI calls are being recorded in one mode."""
-        return self.state.forwarder is not None and len(self._modes) == 1
+    def runs_freely(self) -> bool:
+        """Tell whether the ranks meet only to store. They do in a single mode, so that none waits for the recording."""
+        return len(self._modes) == 1
 
     @property
     def uses_gt4py_metrics(self) -> bool:
@@ -97,8 +113,7 @@ class Recorder:
             return
         self._total_stalled_s = self._core_wait.total_s()
         self._note_step(now_s)
-        self.end_block()
-        self._begin_block()
+        self._change_block(now_s)
 
     def _forward_step_mark(self, forwarder: forwarding.Forwarder) -> None:
         """Where the mode may change, the ranks meet. That time belongs to no step."""
@@ -108,42 +123,76 @@ class Recorder:
         else:
             forwarder.mark(facts.Mark.STEP, self.state.mode)
 
-    def end_block(self) -> None:
-        """Keep the current block if it belongs to the sample. Calling this again replaces it by a longer one."""
+    def take_kernel_times(self) -> None:
+        """Read the times of the device regions so far from the GPU."""
         if self.state.gpu:
             starts_s, durations_s = self.state.gpu.take()
             self._kernel_times_s.extend(zip(starts_s, durations_s, strict=True))
-        if self.finished_steps < 1 or not self.kept.wants(self._block_number):
-            return
-        if len(self.state.journal) == self.state.journal.maxlen:
+
+    def unfinished_block(self) -> blocks.Block | None:
+        """Return the current block, if it has a whole step and has lost no mark."""
+        if self._is_journal_full:
             self.overflowed = True
-            return
-        self.kept.add(self._block_number, self._current_block())
+            return None
+        block = self._copied_journal()()
+        return block if len(block.step_bounds_s()) > 1 else None
 
-    def _current_block(self) -> blocks.Block:
-        """Copy the journal, and fill in the times of its device regions."""
-        entries = list(self.state.journal)
-        marks = typing.cast(list[Mark], entries[::2])
-        values = array.array("d", typing.cast(list[float], entries[1::2]))
-        kernel_indices = (index for index, mark in enumerate(marks) if mark is regions.KERNEL_START)
-        for index, (start_s, duration_s) in zip(kernel_indices, self._kernel_times_s, strict=False):
-            values[index] = start_s
-            values[index + 1] = duration_s
-        return blocks.Block(self.state.mode, tuple(marks), values, self._meetings_s)
+    @property
+    def _is_journal_full(self) -> bool:
+        return len(self.state.journal) == self.state.journal.maxlen
 
-    def _begin_block(self) -> None:
-        self._block_number = (self.finished_steps - blocks.WARMUP_STEPS) // blocks.BLOCK_STEPS
-        self.state.mode = blocks.mode_of(self._block_number, self._modes)
-        self.kept.advance_to(self._block_number)
-        forwarder = self.state.forwarder
-        if blocks.needs_meeting(self._block_number, self._modes) and not self.meets_only_to_store:
-            self._meetings_s = self.state.peers.timed_meetings(f"step mark {self.finished_steps + 1}")
-        if forwarder and len(self._modes) > 1:
-            forwarder.mark(facts.Mark.STEP, self.state.mode)
-        self.state.journal.clear()
-        self._kernel_times_s.clear()
+    def _copied_journal(self) -> Callable[[], blocks.Block]:
+        """Copy the journal, and return what builds a block from the copy. Most blocks of a long run are never built."""
+        entries, kernel_times_s = list(self.state.journal), list(self._kernel_times_s)
+        return functools.partial(_block_of, self.state.mode, entries, kernel_times_s, self._meetings_s)
+
+    def _change_block(self, ended_s: float) -> None:
+        """End a block and begin the next. Collective if the mode may change."""
+        program = self.state
+        ended_mode, block_s = program.mode, ended_s - self._block_start_s
+        is_counted = self.block_number != blocks.WARMUP_BLOCK
+        self.take_kernel_times()
+        with self.lock:
+            if self.finished_steps > 0:
+                self._offer_block(block_s)
+            self.block_number = (self.finished_steps - blocks.WARMUP_STEPS) // blocks.BLOCK_STEPS
+            program.mode = blocks.mode_of(self.block_number, self._modes)
+            self.kept.advance_to(self.block_number)
+            program.journal.clear()
+            self._kernel_times_s.clear()
+
+        if not program.forwarder:
+            program.peers.introduce()
+        if not self.runs_freely:
+            self._meetings_s = program.peers.timed_meetings(f"step mark {self.finished_steps + 1}")
+            block_s += self._meetings_s[1] - self._meetings_s[0]  # A block lasts until the last rank has ended it.
+            if program.forwarder:
+                program.forwarder.mark(facts.Mark.STEP, program.mode)
+        if is_counted:
+            with self.lock:
+                self.censuses[ended_mode].add(blocks.BLOCK_STEPS, block_s)
         self._total_stalled_s = self._core_wait.total_s()
-        self._note_step(time.perf_counter())
+        self._block_start_s = time.perf_counter()
+        self._note_step(self._block_start_s)
+
+    def _offer_block(self, block_s: float) -> None:
+        step_count = blocks.WARMUP_STEPS if self.block_number == blocks.WARMUP_BLOCK else blocks.BLOCK_STEPS
+        marks_per_step = len(self.state.journal) / 2 / step_count
+        if marks_per_step * blocks.BLOCK_STEPS > state.MOST_BLOCK_MARKS or self._is_journal_full:
+            self._say_once(f"Such steps cannot be stored: {TOO_MANY_REGIONS}")
+        elif marks_per_step > MOST_EVENTS and self.state.gpu and self.state.gpu.timer:
+            self._say_once(
+                f"Steps with device regions and over {MOST_EVENTS // 2:,} regions cannot be stored. Use fewer."
+            )
+        if self._is_journal_full:
+            self.overflowed = True
+        else:
+            self.kept.offer(self.block_number, self.state.mode, block_s / step_count, self._copied_journal())
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said and not self.state.forwarder:
+            self._said.add(message)
+            _log.warning("haloperf: warning: %s", message)
 
     def _note_step(self, now_s: float) -> None:
         self.state.note((regions.GC, self._total_gc_s, regions.STALLED, self._total_stalled_s, regions.STEP, now_s))
@@ -154,3 +203,16 @@ class Recorder:
             self._total_gc_s -= time.perf_counter()
         else:
             self._total_gc_s += time.perf_counter()
+
+
+def _block_of(
+    mode: run.Mode, entries: list[Mark | float], kernel_times_s: list[tuple[float, float]], meetings_s: list[float]
+) -> blocks.Block:
+    """Part a journal's entries into marks and values, and fill in the times of its device regions."""
+    marks = typing.cast(list[Mark], entries[::2])
+    values = array.array("d", typing.cast(list[float], entries[1::2]))
+    kernel_indices = (index for index, mark in enumerate(marks) if mark is regions.KERNEL_START)
+    for (start_s, duration_s), index in zip(kernel_times_s, kernel_indices, strict=False):
+        values[index] = start_s
+        values[index + 1] = duration_s
+    return blocks.Block(mode, tuple(marks), values, meetings_s)

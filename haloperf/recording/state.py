@@ -6,7 +6,7 @@ from typing import Final, Literal, TypeAlias
 from haloperf.recording import annotations, forwarding, gpu, other_ranks, regions
 from haloperf.results import run
 
-MOST_BLOCK_MARKS: Final = 200_000
+MOST_BLOCK_MARKS: Final = 1_000_000
 RequestedMode: TypeAlias = run.Mode | Literal["all"]
 
 

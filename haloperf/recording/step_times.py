@@ -41,7 +41,7 @@ def parse_blocks(kept: Mapping[int, blocks.Block], timing: steps.Timing) -> dict
     steps_by_block: dict[int, list[RecordedStep]] = {}
     for number, block in kept.items():
         values = np.array(block.values)
-        step_marks = [index for index, mark in enumerate(block.marks) if mark is regions.STEP]
+        step_marks = [index for index, mark in enumerate(block.marks) if mark == regions.STEP]
         steps_by_block[number] = [
             RecordedStep(
                 parsed=parse(block.marks[first : last + 1]),
@@ -56,19 +56,21 @@ def parse_blocks(kept: Mapping[int, blocks.Block], timing: steps.Timing) -> dict
 
 
 def times_of(step: RecordedStep, positions: Sequence[int], template: Sequence[steps.Key]) -> StepTimes:
-    """Spread a step's times over the run's events. `positions` has the event of each of the step's stretches."""
+    """Spread a step's times over the run's events. `positions` has the event of each key of the step's shape."""
     elapsed_s = step.values - step.values[0]
     host_s = np.zeros(len(template))
     device_s = np.zeros(len(template))
     device_start_s = np.full(len(template), np.nan)
-    for position, stretch in zip(positions, step.parsed.stretches, strict=True):
-        host_s[position] = elapsed_s[stretch.end] - elapsed_s[stretch.start]
+    for key_number, stretch in zip(step.parsed.key_numbers, step.parsed.stretches, strict=True):
+        position = positions[key_number]
+        stretch_s = elapsed_s[stretch.end] - elapsed_s[stretch.start]
+        host_s[position] += stretch_s
         if stretch.key.kind != "program":
             continue
-        kernel_s = host_s[position] if stretch.kernel_duration is None else step.values[stretch.kernel_duration]
+        kernel_s = stretch_s if stretch.kernel_duration is None else step.values[stretch.kernel_duration]
         if stretch.kernel_start is None:
             # Without CUDA events the kernel ran within the call, and is taken to have ended with it.
-            device_s[position] = min(kernel_s, host_s[position])
+            device_s[position] += min(kernel_s, stretch_s)
             device_start_s[position] = elapsed_s[stretch.end] - device_s[position]
         else:
             device_s[position] = kernel_s

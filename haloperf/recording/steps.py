@@ -26,6 +26,7 @@ class Key(NamedTuple):
 
     `path` lists the open regions, outermost first. The same path recurs between exchanges and between inner regions,
     so the key also holds how many phases of exchanges came before, and which inner region was closed last.
+    `variant` keeps apart the steps that must share no stretch.
     """
 
     phases_before: int
@@ -33,6 +34,7 @@ class Key(NamedTuple):
     kind: run.EventKind
     name: str
     after: Call | None = None
+    variant: int = 0
 
     @property
     def is_exchange(self) -> bool:
@@ -58,12 +60,14 @@ class Timing(NamedTuple):
     """How a program's compute is timed.
 
     With `queued`, CUDA events time the kernels. With `drains`, there is a GPU and no such events, so the waits for it
-    are all that shows its work. `innermost` names the regions that held no other in some call, on any rank.
+    are all that shows its work. `innermost` names the regions that held no other in some call, on any rank. With
+    `sums_calls`, all calls of a region between two exchanges are one event.
     """
 
     queued: bool
     drains: bool
     innermost: frozenset[str] = frozenset()
+    sums_calls: bool = False
 
 
 class Problem(NamedTuple):
@@ -80,6 +84,13 @@ class Phase(NamedTuple):
     exchange: str
 
 
+class Inner(NamedTuple):
+    """A region that runs inside an exchange."""
+
+    exchange: str
+    region: str
+
+
 class Shape(NamedTuple):
     """A step without its times."""
 
@@ -89,11 +100,17 @@ class Shape(NamedTuple):
 
 
 class ParsedStep(NamedTuple):
-    """A step's stretches, its shape, and the regions that held no other in it."""
+    """A step's stretches, its shape, and the regions that held no other in it.
+
+    `key_numbers` has each stretch's place among the shape's keys. `inner_calls` has the first and the last mark of each
+    outermost region inside an exchange.
+    """
 
     stretches: list[Stretch]
     shape: Shape
     innermost: set[str]
+    key_numbers: list[int]
+    inner_calls: list[tuple[Inner, int, int]]
 
 
 def parse(marks: Sequence[Mark], timing: Timing) -> ParsedStep:
@@ -104,9 +121,19 @@ def parse(marks: Sequence[Mark], timing: Timing) -> ParsedStep:
     parser = _Parser(timing)
     for index in range(1, len(marks)):
         parser.read(index, marks[index])
-    keys = tuple(stretch.key for stretch in parser.stretches)
+    keys = [stretch.key for stretch in parser.stretches]
+    key_numbers = list(range(len(keys)))
+    if timing.sums_calls:
+        numbers: dict[Key, int] = {}
+        key_numbers = [numbers.setdefault(_of_any_call(key), len(numbers)) for key in keys]
+        keys = list(numbers)
     exchanges = tuple(Phase(key.kind, key.name) for key in keys if key.kind in ("post", "wait"))
-    return ParsedStep(parser.stretches, Shape(keys, exchanges, frozenset(parser.problems)), parser.innermost)
+    shape = Shape(tuple(keys), exchanges, frozenset(parser.problems))
+    return ParsedStep(parser.stretches, shape, parser.innermost, key_numbers, parser.inner_calls)
+
+
+def _of_any_call(key: Key) -> Key:
+    return key._replace(path=tuple(Call(call.region, 1) for call in key.path), after=None)
 
 
 @dataclasses.dataclass
@@ -133,6 +160,8 @@ class _Parser:
         self.stretches: list[Stretch] = []
         self.problems: set[Problem] = set()
         self.innermost: set[str] = set()
+        self.inner_calls: list[tuple[Inner, int, int]] = []
+        self._open_inner_marks: list[int] = []
         self._timing = timing
         self._frames = [_Frame(path=())]
         self._phase_count = 0
@@ -146,8 +175,9 @@ class _Parser:
             if mark == regions.FINAL_SYNC:
                 self._close_forgotten_regions(inside=None)
             self._activity = mark
+            self._open_inner_marks.clear()
         elif self._activity != regions.RESUME:
-            return  # Regions and kernels inside an exchange are part of the exchange.
+            self._read_inside_exchange(index, mark)
         elif mark.action == "open":
             self._open(index, mark.name)
         elif mark.action == "close":
@@ -156,6 +186,15 @@ class _Parser:
             self._frames[-1].kernel_start = index
         elif mark.action == "kernel-duration":
             self._frames[-1].kernel_duration = index
+
+    def _read_inside_exchange(self, index: int, mark: Mark) -> None:
+        """Regions and kernels inside an exchange are part of the exchange, and are only noted for a warning."""
+        if mark.action == "open":
+            self._open_inner_marks.append(index)
+        elif mark.action == "close" and self._open_inner_marks:
+            start = self._open_inner_marks.pop()
+            if not self._open_inner_marks:
+                self.inner_calls.append((Inner(self._activity.name, mark.name), start, index))
 
     def _open(self, index: int, name: str) -> None:
         self._end_stretch(index)

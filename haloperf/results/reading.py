@@ -12,7 +12,19 @@ import netCDF4
 import numpy as np
 
 from haloperf.errors import InputError
-from haloperf.results import integrity, measurement, run, run_trace, samples, sweep, tally, trace, traffic, writing
+from haloperf.results import (
+    integrity,
+    measurement,
+    run,
+    run_trace,
+    samples,
+    statistics,
+    sweep,
+    tally,
+    trace,
+    traffic,
+    writing,
+)
 
 _Content = TypeVar("_Content")
 _VALUES_PER_CHUNK = 2_000_000
@@ -55,7 +67,16 @@ class StoredRun(measurement.Measurement):
                 layout = layout or run_trace.layout_of(self.description, mode, chunk)
                 yield run_trace.trace_of(self.description, layout, chunk)
 
-        return trace.Source(self.step_s(mode), self.description.steps_vary, traces)
+        return trace.Source(self.step_s(mode), self.description.steps_vary, traces, self._weights(mode))
+
+    def _weights(self, mode: run.Mode) -> samples.Times | None:
+        """Return for how many of a recorded program's steps each stored one stands, or None if they count alike."""
+        recording = self.description.recording
+        if recording is None or mode not in recording.weights:
+            return None
+        if len(recording.weights[mode]) != len(self.step_s(mode)) or not any(recording.weights[mode]):
+            raise self._damaged(f"its steps are not those of {writing.RUN_FILE}")
+        return np.array(recording.weights[mode])
 
     def excerpt(self, mode: run.Mode, step: int, most_steps: int) -> measurement.Excerpt:
         """Read only the block that holds the step."""
@@ -103,9 +124,11 @@ class StoredRun(measurement.Measurement):
         """Sum the events of each call of each timer."""
         ranks = len(self.description.ranks)
         tallies = [tally.Tally.empty(ranks) for _ in self.timers]
+        weights = None if warmup else self._weights(mode)
         steps = 0
         for _, (host_s, device_s) in self._read(mode, ("host_s", "device_s"), warmup=warmup):
-            steps += host_s.shape[1]
+            chunk_steps = slice(steps, steps + host_s.shape[1])
+            steps = chunk_steps.stop
             for index, timer in enumerate(self.timers):
                 events_s = host_s if host_clock or timer.clock == "host" else device_s
                 calls_s = samples.calls_s(events_s, timer).reshape(ranks, -1)
@@ -113,8 +136,11 @@ class StoredRun(measurement.Measurement):
                     was_made = samples.calls_s(host_s, timer).reshape(ranks, -1) > 0
                 else:
                     was_made = np.ones(calls_s.shape, bool)
-                tallies[index] = tallies[index].with_calls(calls_s, was_made)
-        return steps, tallies
+                repeats = 1.0 if weights is None else np.repeat(weights[chunk_steps], len(timer.calls))
+                tallies[index] = tallies[index].with_calls(calls_s, was_made, repeats)
+        if weights is None:
+            return steps, tallies
+        return round(weights.sum()), [timer_tally.in_whole_calls() for timer_tally in tallies]
 
     def _block_of(self, mode: run.Mode, step: int) -> tuple[samples.Samples, int]:
         """Return the block that holds one of a mode's steps, and the step's place in it."""
@@ -137,7 +163,8 @@ class StoredRun(measurement.Measurement):
 
     def timer_s(self, mode: run.Mode) -> samples.Times:
         """Return each timer's time as the mean over ranks, with the axes (step, timer)."""
-        return np.concatenate([times.mean(axis=0, dtype=float) for _, (times,) in self._read(mode, ("timer_s",))])
+        times_s = np.concatenate([times.mean(axis=0, dtype=float) for _, (times,) in self._read(mode, ("timer_s",))])
+        return statistics.evened(times_s, self._weights(mode))
 
     def rank_timer_s(self, mode: run.Mode) -> samples.Times:
         """Return each timer's time, with the axes (rank, step, timer)."""

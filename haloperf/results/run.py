@@ -1,5 +1,6 @@
 """What `run.json` holds. docs/runs.md explains it to users."""
 
+import collections
 import datetime
 import itertools
 from pathlib import Path
@@ -36,6 +37,7 @@ else:
 TransportName: TypeAlias = Literal["p2p", "neighbor", "shared", "ghex", "ghex-rebuilt"]
 # Under overlap a program is launched in two parts. A whole one is "divisible" if overlap would divide it.
 Part: TypeAlias = Literal["interior", "rim", "divisible"]
+KnownCause: TypeAlias = Literal["compute", "imbalance", "python", "communication"]
 Reach: TypeAlias = Literal["within-node", "between-nodes"]
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
@@ -155,11 +157,14 @@ class Event(Record, frozen=True):
     exchange: bool = False
     part: Part | None = None
 
-    def acts(self, mode: Mode, ranks: int) -> bool:
-        """Tell whether the event does anything. On one rank, as in icon4py, communication does nothing."""
+    def acts(self, mode: Mode, ranks: int, *, is_recorded: bool = False) -> bool:
+        """Tell whether the event does anything.
+
+        On one rank a replay's communication does nothing, as in icon4py. A recorded program may still copy its halos.
+        """
         if not self.exchange:
             return True
-        return ranks > 1 and MODES.index(mode) >= MODES.index(_FIRST_MODE[self.kind])
+        return (ranks > 1 or is_recorded) and MODES.index(mode) >= MODES.index(_FIRST_MODE[self.kind])
 
     @property
     def launches(self) -> bool:
@@ -255,12 +260,31 @@ class ExchangeSummary(Record, frozen=True):
     opaque: bool = False
 
 
+class Doubt(Record, frozen=True):
+    """Time per step that a recording cannot place. It is in the cause `counted_as`, and may belong to `may_be`."""
+
+    s: Seconds
+    counted_as: KnownCause
+    may_be: tuple[KnownCause, ...]
+
+
 class Recording(Record, frozen=True):
-    """A run of the user's own program. The samples hold some of its `steps`."""
+    """A run of the user's own program. The samples hold some of its `steps`.
+
+    If the ranks `ran_freely`, they did not meet before each block. `weights` says for how many of the program's steps
+    each stored step stands, and lacks a mode whose steps count alike. `exchanges_per_step` has the mean calls of each
+    exchange, and is empty if all steps make the same. `hidden_meetings` are the events in which the ranks were seen to
+    wait for each other outside any wrapped exchange.
+    """
 
     command: tuple[str, ...]
     steps: Count
     steps_vary: bool = False
+    ran_freely: bool = False
+    weights: dict[Mode, tuple[Annotated[float, msgspec.Meta(ge=0, le=2**53)], ...]] = {}
+    exchanges_per_step: dict[str, Annotated[float, msgspec.Meta(ge=0, le=2**53)]] = {}
+    hidden_meetings: tuple[Count, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
 
 class Description(Record, frozen=True, kw_only=True):
@@ -350,6 +374,13 @@ class Run(Description, frozen=True, kw_only=True):
     def opaque(self) -> bool:
         """Tell whether the phases of any exchange are unknown."""
         return any(exchange.opaque for exchange in self.exchanges.values())
+
+    @property
+    def exchanges_per_step(self) -> dict[str, float]:
+        """Count each exchange's calls in the mean step."""
+        if self.recording and self.recording.exchanges_per_step:
+            return self.recording.exchanges_per_step
+        return dict(collections.Counter(event.name for event in self.events if event.kind == "post"))
 
     @property
     def flights_unseen(self) -> bool:

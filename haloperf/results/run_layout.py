@@ -40,7 +40,8 @@ class StepShape:
     """What every rank does in a step.
 
     `events` are those that act in the mode, by their number in the run. `launching` are the numbers of those that
-    gave the device work, which a pack inside a library's call does not.
+    gave the device work, which a pack inside a library's call does not. The events `hidden_meetings` begin with a wait
+    for all ranks. If `sends_block`, a rank may wait in an exchange for those that it only sends to.
     """
 
     events: Mapping[int, run.Event]
@@ -50,22 +51,33 @@ class StepShape:
     allreduces: Collection[str] = ()
     sends_values: bool = False
     can_split_programs: bool = False
+    hidden_meetings: Collection[int] = ()
+    sends_block: bool = False
     known: trace.Known = dataclasses.field(default_factory=trace.Known)
 
     @classmethod
     def of(cls, description: run.Run, mode: run.Mode, launching: Collection[int]) -> Self:
         """Describe one mode of a run."""
         ranks = len(description.ranks)
-        is_replay = description.recording is None
+        recording = description.recording
+        is_replay = recording is None
         return cls(
-            events={number: event for number, event in enumerate(description.events) if event.acts(mode, ranks)},
+            events={
+                number: event
+                for number, event in enumerate(description.events)
+                if event.acts(mode, ranks, is_recorded=not is_replay)
+            },
             launching=launching,
             synchronous=description.synchronous,
             exchanges=description.exchanges,
             allreduces=description.allreduce_bytes,
             sends_values=mode == "real",
             can_split_programs=is_replay and not description.settings.overlap,
+            hidden_meetings=recording.hidden_meetings if recording else (),
+            sends_block=not is_replay,
             known=trace.Known(
+                starts_together=not (recording and recording.ran_freely),
+                skips_exchanges=bool(recording and recording.exchanges_per_step),
                 has_phases=is_replay and not description.opaque,
                 has_readbacks=is_replay,
                 sees_flights=not description.flights_unseen,
@@ -123,7 +135,10 @@ def _events(shape: StepShape, names: Sequence[str], ranks: int) -> trace.Table:
     rows = []
     for origin, event in shape.events.items():
         is_opaque = event.kind == "wait" and shape.exchanges[event.name].opaque
-        for kind in _kinds(event, shape, launches=origin in shape.launching):
+        kinds = _kinds(event, shape, launches=origin in shape.launching)
+        if origin in shape.hidden_meetings:
+            kinds.insert(0, Kind.COLLECTIVE)
+        for kind in kinds:
             # A synchronous device's work is part of the host's call.
             track = ranks if kind in WORK and not shape.synchronous else 0
             rows.append((track, ranks, kind, name_numbers[event.name], 0, origin, event.part == "divisible", is_opaque))
@@ -167,11 +182,16 @@ def _messages(events: trace.Table, shape: StepShape, shares: Shares) -> trace.Ta
         elif kind == Kind.WAIT:
             exchange = shape.exchanges[name]
             senders, receivers, points = halos[exchange.dim]
+            send_completed = np.full(len(senders), trace.UNKNOWN)
+            if shape.sends_block:
+                # A sender that also receives from its receiver waits for that rank anyway.
+                is_one_way = ~np.isin(senders * ranks + receivers, receivers * ranks + senders)
+                send_completed[is_one_way] = number * ranks + senders[is_one_way]
             messages = trace.table(
                 trace.MESSAGE,
                 len(senders),
                 send_posted=post_cells[name] + senders,
-                send_completed=trace.UNKNOWN,
+                send_completed=send_completed,
                 receive_posted=post_cells[name] + receivers,
                 receive_completed=number * ranks + receivers,
                 size_bytes=points * float(exchange.bytes_per_point) if shape.sends_values else 0,

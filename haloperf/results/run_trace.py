@@ -1,6 +1,6 @@
 """A stored run as a trace. Its samples are mapped on reading, one chunk at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def layout_of(description: run.Run, mode: run.Mode, chunk: samples.Samples) -> t
 
 def trace_of(description: run.Run, layout: trace.Layout, chunk: samples.Samples) -> trace.Trace:
     """Turn the durations of some blocks into the start and the end of each cell."""
-    start_s, end_s = _times(layout, chunk)
+    start_s, end_s = _times(layout, chunk, description.recording.hidden_meetings if description.recording else ())
     steps = np.zeros(chunk.start_s.T.shape, trace.STEP)
     steps["start_s"] = chunk.start_s.T
     steps["end_s"] = (chunk.start_s + chunk.host_s.sum(axis=2, dtype=np.float64)).T
@@ -41,7 +41,9 @@ def trace_of(description: run.Run, layout: trace.Layout, chunk: samples.Samples)
     )
 
 
-def _times(layout: trace.Layout, chunk: samples.Samples) -> tuple[samples.Times, samples.Times]:
+def _times(
+    layout: trace.Layout, chunk: samples.Samples, hidden_meetings: Collection[int]
+) -> tuple[samples.Times, samples.Times]:
     """Return the starts and the ends, with the axes (step, row of events, rank)."""
     host_s, device_s, device_start_s = map(_by_event, (chunk.host_s, chunk.device_s, chunk.device_start_s))
     step_start_s = chunk.start_s.T
@@ -54,6 +56,10 @@ def _times(layout: trace.Layout, chunk: samples.Samples) -> tuple[samples.Times,
     work_done_s = step_start_s
     for row, (track, kind, origin) in enumerate(layout.events[["track", "kind", "origin"]].tolist()):
         began_s, ended_s = bounds_s[origin], bounds_s[origin + 1]
+        if origin in hidden_meetings:
+            # The event's own rows follow that of the meeting, which lasts until the last rank has entered.
+            met_s = np.clip(began_s.max(axis=1, keepdims=True), began_s, ended_s)
+            began_s, ended_s = (began_s, met_s) if kind == Kind.COLLECTIVE else (met_s, ended_s)
         if kind == Kind.PACK_SYNC:
             began_s = end_s[:, row - 2] if layout.has_streams else work_done_s
         elif kind == Kind.PACK:

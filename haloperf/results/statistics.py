@@ -76,9 +76,25 @@ def typical(step_s: samples.Times, *, vary: bool = False) -> Mask:
     return np.asarray(step_s <= high_s + max(_FENCE * (high_s - low_s), _HARMLESS_SHARE * median_s))
 
 
-def estimate(values: samples.Times, kept: Mask | None = None) -> Estimate:
+def evened(values: samples.Times, weights: samples.Times | None) -> samples.Times:
+    """Turn the values of weighted steps into a series with the same mean, whose steps count alike.
+
+    Steps of one weight are a stratum whose share of the run is known, so only the scatter within each stratum is
+    left. The first axis is the step.
+    """
+    if weights is None or not weights.any():
+        return values
+    series = np.empty(values.shape)
+    mean = np.average(values, axis=0, weights=weights)
+    for weight in np.unique(weights):
+        stratum = values[weights == weight]
+        series[weights == weight] = mean + (stratum - stratum.mean(axis=0, dtype=float)) * weight / weights.mean()
+    return series
+
+
+def estimate(values: samples.Times, kept: Mask | None = None, weights: samples.Times | None = None) -> Estimate:
     """Average the kept values, by default the typical ones. The estimate of a sum is the sum of the estimates."""
-    values = values[typical(values) if kept is None else kept]
+    values = evened(values, weights)[typical(values) if kept is None else kept]
     mean = float(values.mean())
     if len(values) < 2:
         return Estimate.around(mean, math.inf)

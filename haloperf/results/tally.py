@@ -23,11 +23,17 @@ class Tally:
         """Return the tally of no calls."""
         return cls(np.zeros(ranks), np.full(ranks, np.inf), np.zeros(ranks), np.zeros(ranks))
 
-    def with_calls(self, calls_s: samples.Times, was_made: npt.NDArray[np.bool_]) -> "Tally":
-        """Return the tally with further calls. Both arrays have the axes (rank, call)."""
+    def with_calls(
+        self, calls_s: samples.Times, was_made: npt.NDArray[np.bool_], repeats: samples.Times | float = 1.0
+    ) -> "Tally":
+        """Return the tally with further calls, each `repeats` times. The other arrays have the axes (rank, call)."""
         return Tally(
-            calls=self.calls + was_made.sum(axis=1),
+            calls=self.calls + (was_made * repeats).sum(axis=1),
             shortest_s=np.minimum(self.shortest_s, calls_s.min(axis=1, where=was_made, initial=np.inf)),
             longest_s=np.maximum(self.longest_s, calls_s.max(axis=1)),
-            total_s=self.total_s + calls_s.sum(axis=1),
+            total_s=self.total_s + (calls_s * repeats).sum(axis=1),
         )
+
+    def in_whole_calls(self) -> "Tally":
+        """Round the numbers of calls, which are fractions where steps have weights. A call that was made stays."""
+        return dataclasses.replace(self, calls=np.where(self.calls > 0, np.maximum(self.calls.round(), 1), 0))

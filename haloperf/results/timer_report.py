@@ -6,7 +6,7 @@ from typing import Final, Literal, TypeAlias
 import msgspec
 import numpy as np
 
-from haloperf.results import run, timer_tree
+from haloperf.results import run, statistics, timer_tree
 from haloperf.results.measurement import Measurement
 from haloperf.results.provenance import Provenance, Sourced, measured
 from haloperf.results.tally import Tally
@@ -94,7 +94,7 @@ def reports_of(
 
 def totals_of(stored: Measurement, mode: run.Mode) -> Report:
     """Return a report with only each timer's totals over ranks, which is many times quicker to make."""
-    times_s = stored.rank_timer_s(mode)
+    times_s = statistics.evened(stored.rank_timer_s(mode).swapaxes(0, 1), stored.source(mode).weights).swapaxes(0, 1)
     rows = []
     for timer, by_rank_s in zip(stored.timers, times_s.sum(axis=1, dtype=float).T, strict=True):
         totals_s = by_rank_s[by_rank_s > 0]  # Other ranks never ran it.

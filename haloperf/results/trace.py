@@ -127,6 +127,8 @@ class Known(NamedTuple):
     drains_before_exchanges: bool = False  # The sync before an exchange is for the whole device.
     sees_calls: bool = False  # The events are the program's own MPI calls, with their sizes, and the time between them.
     sees_python: bool = True  # Time in an interpreter, if there is one, is told from compute.
+    starts_together: bool = True  # Otherwise the ranks enter a block as they left the step before it.
+    skips_exchanges: bool = False  # An exchange that takes no time on any rank was not called in that step.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -228,11 +230,13 @@ class Source:
     """A measurement as a series of traces, which are read one at a time to bound the memory.
 
     `step_s` is the slowest rank's time for each step. If `steps_vary` in their work, a slow one is no outlier.
+    `weights` says for how many of the program's steps each one stands, and is None if they count alike.
     """
 
     step_s: samples.Times
     steps_vary: bool
     traces: Callable[[], Iterator[Trace]]
+    weights: samples.Times | None = None
 
     @functools.cached_property
     def kept(self) -> Mask:

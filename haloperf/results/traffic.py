@@ -1,6 +1,7 @@
 """The rank-to-rank matrix of one real step, as a list of the pairs that exchange anything."""
 
 import collections
+import math
 from typing import NamedTuple
 
 from haloperf.results import run
@@ -17,14 +18,16 @@ class RankPair(NamedTuple):
 
 def of(description: run.Run) -> list[RankPair]:
     """Add up the step's halo exchanges for each pair of ranks. Allreduces are not counted."""
-    calls = collections.Counter(
-        description.exchanges[event.name] for event in description.events if event.kind == "post"
-    )
-    sizes = collections.Counter[tuple[int, int]]()
-    counts = collections.Counter[tuple[int, int]]()
+    calls: dict[run.ExchangeSummary, float] = collections.defaultdict(float)
+    calls_by_name = description.exchanges_per_step
+    for name, exchange in description.exchanges.items():
+        if name in calls_by_name:
+            calls[exchange] += calls_by_name[name]
+    sizes: dict[tuple[int, int], float] = collections.defaultdict(float)
+    counts: dict[tuple[int, int], float] = collections.defaultdict(float)
     for receiver, rank in enumerate(description.ranks):
         for exchange, count in calls.items():
             for sender, points in rank.shares[exchange.dim].receives.items():
                 sizes[sender, receiver] += count * points * exchange.bytes_per_point
                 counts[sender, receiver] += count
-    return [RankPair(*pair, sizes[pair], counts[pair]) for pair in sorted(sizes)]
+    return [RankPair(*pair, round(sizes[pair]), math.ceil(counts[pair])) for pair in sorted(sizes)]

@@ -143,17 +143,33 @@ class Schedule:
 
     def step_s(self) -> samples.Times:
         """Return how far each step advances the end of whichever rank is last, as `samples.step_s` does."""
-        return np.ravel(np.diff(self._step_ends_s().max(axis=2), axis=1, prepend=0))
+        return np.ravel(np.diff(self._step_bounds_s().max(axis=2), axis=1))
 
     def rank_step_s(self) -> samples.Times:
         """Return each rank's own time for each step, with the axes (step, rank)."""
-        return np.diff(self._step_ends_s(), axis=1, prepend=0).reshape(-1, self.layout.ranks)
+        return np.diff(self._step_bounds_s(), axis=1).reshape(-1, self.layout.ranks)
 
     def waits_s(self) -> samples.Times:
         """Return how long the tracks of each row wait before it, in all, with the axes (cycle, row)."""
         waits_s = np.zeros((self.cycle_count, len(self.rows)))
         self._simulate(waits_s)
         return waits_s
+
+    def _step_bounds_s(self) -> samples.Times:
+        """Return when each block starts and its steps end, with the axes (block, step + 1, rank)."""
+        if self.layout.known.starts_together:
+            return np.pad(self._step_ends_s(), ((0, 0), (1, 0), (0, 0)))
+        # Running each block's first step twice gives the ranks the leads with which they enter it.
+        by_block = np.arange(self.cycle_count).reshape(-1, self.cycles_per_block)
+        cycles = np.column_stack([by_block[:, 0], by_block]).ravel()
+        with_lead_in = dataclasses.replace(
+            self,
+            cycles_per_block=self.cycles_per_block + 1,
+            measured_s=self.measured_s[cycles],
+            revised_s=self.revised_s[cycles],
+            delays_s=self.delays_s[cycles],
+        )
+        return with_lead_in._step_ends_s()[:, self.layout.steps_per_cycle - 1 :]
 
     def _step_ends_s(self) -> samples.Times:
         """Return when steps end, counted from their block's start, with the axes (block, step, rank)."""

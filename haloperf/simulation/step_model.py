@@ -19,10 +19,14 @@ _CELLS_PER_ROW = 40
 
 @dataclasses.dataclass(frozen=True)
 class StepModel:
-    """Some or all blocks of a measurement. `kept` marks those of their steps that are not outliers."""
+    """Some or all blocks of a measurement. `kept` marks those of their steps that are not outliers.
+
+    `weights` are those of `trace.Source`.
+    """
 
     schedules: Sequence[Schedule]
     kept: statistics.Mask
+    weights: samples.Times | None = None
 
     @property
     def layout(self) -> trace.Layout:
@@ -43,7 +47,7 @@ class StepModel:
 
     def estimate(self, values: samples.Times) -> statistics.Estimate:
         """Average a value of each step, leaving out the outliers."""
-        return statistics.estimate(values, self.kept)
+        return statistics.estimate(values, self.kept, self.weights)
 
 
 def load(source: trace.Source, visit: Callable[[trace.Trace, Schedule, slice], None]) -> StepModel:
@@ -67,4 +71,4 @@ def load(source: trace.Source, visit: Callable[[trace.Trace, Schedule, slice], N
         if number % stride == 0 or has_only_outliers:
             chosen[steps] = True
             schedules.append(schedule)
-    return StepModel(schedules, kept[chosen])
+    return StepModel(schedules, kept[chosen], None if source.weights is None else source.weights[chosen])

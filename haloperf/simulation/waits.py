@@ -47,6 +47,11 @@ def measure(measured: trace.Trace) -> Waits:
     optional = np.flatnonzero(table["is_optional"])
     optional_s, targets = arrived_s[:, optional], table["target"][optional]
     held = (begun_s[:, targets] < optional_s) & (optional_s <= measured.end_s[:, targets])
+    if layout.known.skips_exchanges:
+        # The receives come first. Each waits for its sender whenever the exchange was called at all.
+        was_called = np.maximum.reduceat(measured.end_s - measured.start_s, layout.first_cells, axis=1) > 0
+        receives = layout.cell_events[layout.messages["receive_completed"]]
+        held[:, : len(receives)] = was_called[:, receives]
     arrived_s[:, optional] = np.where(held, optional_s, -np.inf)
 
     last_arrival_s = np.full((cycles, cells), -np.inf)
@@ -64,14 +69,20 @@ def _raise_to(times_s: samples.Times, columns: trace.Indices, later_s: samples.T
 def arrivals(layout: trace.Layout) -> trace.Table:
     """List all arrivals of a layout."""
     holds = _table(layout.holds["source"], layout.holds["target"], is_optional=True)
-    return np.concatenate([*_of_messages(layout.messages), *_of_collectives(layout), holds])
+    return np.concatenate([*_of_messages(layout), *_of_collectives(layout), holds])
 
 
-def _of_messages(messages: trace.Table) -> list[trace.Table]:
-    """A receive always waits for its sender. A send may wait for its receiver."""
+def _of_messages(layout: trace.Layout) -> list[trace.Table]:
+    """A receive waits for its sender, unless the step skips it. A send may wait for its receiver."""
+    messages = layout.messages
     completed = messages[messages["send_completed"] != trace.UNKNOWN]
     return [
-        _table(messages["send_posted"], messages["receive_completed"], size_bytes=messages["size_bytes"]),
+        _table(
+            messages["send_posted"],
+            messages["receive_completed"],
+            size_bytes=messages["size_bytes"],
+            is_optional=layout.known.skips_exchanges,
+        ),
         _table(completed["receive_posted"], completed["send_completed"], is_optional=True),
     ]
 

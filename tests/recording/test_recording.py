@@ -1,36 +1,16 @@
 """A user's program on one rank, with a fake clock."""
 
 import contextlib
-import gc
-import time
 
 import msgspec
 import pytest
 
 import haloperf
-from haloperf.recording import public, recorder, state
+from haloperf.recording import common_events, public, recorder, root_writer, state
 from haloperf.results import reading
 from haloperf.system import clock_offset
 from haloperf.workload import loading
-from tests.support import constructed, fake_time, launching
-
-
-@pytest.fixture
-def spend(monkeypatch):
-    """Start a new recording, whose clock moves only by the milliseconds that the test spends."""
-    now, callbacks = [100.0], list(gc.callbacks)
-    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-
-    def forget():
-        public._recorder.cache_clear()
-        public.region.cache_clear()
-        public._pushed.clear()
-        public._is_off = False
-        gc.callbacks[:] = callbacks
-
-    forget()
-    yield lambda ms: now.__setitem__(0, now[0] + ms * 1e-3)
-    forget()
+from tests.support import fake_time, launching
 
 
 def record(out, step, steps=12):
@@ -120,20 +100,31 @@ def test_regions_that_do_not_nest_are_named(spend, tmp_path):
     assert "pop_region with no region pushed" in warnings_of(tmp_path / "stray")
 
 
-def test_steps_with_other_exchanges_are_left_out_with_a_warning(spend, tmp_path):
+def test_steps_with_other_exchanges_are_part_of_the_mean(spend, tmp_path):
     exchange = haloperf.wrap_exchange(lambda: spend(50), name="radiation")
     record(tmp_path, lambda number: (spend(1), number == 5 and exchange()))
-    assert (haloperf.explain(tmp_path)["steps"], causes_ms(tmp_path)) == ({"real": 9}, {"python": 1})
-    assert "Left out 1 of 10" in warnings_of(tmp_path)
+    assert (haloperf.explain(tmp_path)["steps"], causes_ms(tmp_path)) == (
+        {"real": 10},
+        {"python": 1, "communication": 5},
+    )
+    assert "on average 0.1 exchanges" in launching.haloperf("explain", tmp_path).stdout
 
 
 def test_a_refused_store_loses_nothing(spend, tmp_path):
     with pytest.raises(haloperf.HaloperfError, match="at least 4 calls of mark_step, and there were 3"):
         record(tmp_path, lambda number: spend(1), steps=2)
-    constructed.store(tmp_path)
-    with pytest.raises(haloperf.HaloperfError, match="already holds a run"):
-        record(tmp_path, lambda number: spend(1), steps=4)
-    assert haloperf.explain(haloperf.store(tmp_path / "other"))["steps"] == {"real": 5}
+    assert haloperf.explain(record(tmp_path, lambda number: spend(1), steps=4))["steps"] == {"real": 5}
+
+
+def test_a_run_whose_folder_is_taken_goes_elsewhere(spend, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(root_writer._log, "handlers", [caplog.handler])
+    (tmp_path / "file").touch()
+    outs = [tmp_path / "run"] * 3 + [tmp_path / "file"]
+    folders = [record(out, lambda number, ms=ms: spend(ms), steps=3) for ms, out in enumerate(outs, start=1)]
+    assert [causes_ms(folder) for folder in folders] == [{"python": ms} for ms in (1, 2, 3, 4)]
+    assert folders[:3] == [tmp_path / "run", tmp_path / "run/run-2", tmp_path / "run/run-3"]
+    assert all(f"This run goes into {folder}." in caplog.text for folder in folders[1:])
 
 
 def test_an_unfinished_exchange_is_an_error(spend, tmp_path):
@@ -255,3 +246,123 @@ def test_a_pause_outside_all_regions_is_part_of_the_step(spend, tmp_path):
     record(tmp_path, lambda number: (dynamics(2), number % 8 or spend(40)), steps=42)
     assert causes_ms(tmp_path) == {"compute": 2, "python": 5}
     assert haloperf.explain(tmp_path)["outliers"] == {"real": 0}
+
+
+def verdict_of(folder):
+    return " ".join(launching.haloperf("explain", folder).stdout.split())
+
+
+def test_one_long_pause_fails_the_gate_and_has_a_remedy(spend, tmp_path):
+    work = haloperf.region("work")(spend)
+    record(tmp_path / "before", lambda number: work(2))
+    record(tmp_path / "after", lambda number: (work(2), number == 6 and spend(30)))
+    done = launching.haloperf("compare", tmp_path / "before", tmp_path / "after", "--fail-above", "5%")
+    assert (done.returncode, haloperf.compare(tmp_path / "before", tmp_path / "after")["ratio"]) == (
+        1,
+        pytest.approx(2.5),
+    )
+    assert "no host overhead 3.0" in verdict_of(tmp_path / "after")
+
+
+def test_a_solver_whose_iterations_vary_has_the_mean_of_all_steps(spend, tmp_path):
+    sweep, exchange = haloperf.region("sweep")(spend), haloperf.wrap_exchange(spend, name="halo")
+    iterations = [1, 1, 3, 1, 8, 1, 6, 1, 4, 1, 2, 3]
+    record(tmp_path, lambda number: [(sweep(10), exchange(1)) for _ in range(iterations[number])])
+    assert (causes_ms(tmp_path), warnings_of(tmp_path)) == ({"compute": 30, "communication": 3}, "")
+    assert haloperf.read_timers(tmp_path).set_index("name").loc["sweep", "calls"] == 30
+
+
+def test_an_exchange_on_one_rank_is_communication(spend, tmp_path):
+    work, wrap_around = haloperf.region("work")(spend), haloperf.wrap_exchange(spend, neighbours=[])
+    record(tmp_path, lambda number: (work(3), wrap_around(4)))
+    assert causes_ms(tmp_path) == {"compute": 3, "communication": 4}
+    assert "do nothing" not in verdict_of(tmp_path)
+
+
+@pytest.mark.slow
+def test_rare_pauses_that_the_sample_misses_keep_their_weight_and_their_cause(spend, tmp_path):
+    dynamics, radiation = (haloperf.region(name)(spend) for name in ("dynamics", "radiation"))
+
+    def step(number):
+        dynamics(1)
+        if number % 1900 == 1234:
+            spend(3000)
+        if number == 4321:
+            radiation(600)
+
+    record(tmp_path, step, steps=6002)
+    assert causes_ms(tmp_path) == pytest.approx({"compute": 1.1, "python": 1.5}, rel=1e-3)
+    assert (haloperf.explain(tmp_path)["warnings"], len(reading.open_run(tmp_path).step_s("real")) < 1000) == ([], True)
+    rows = haloperf.read_timers(tmp_path).set_index("name")
+    assert list(rows.loc[["integrate_nh", "dynamics", "radiation"], "calls"]) == [6000, 6000, 1]
+    assert rows.loc["integrate_nh", "total_max_s"] == pytest.approx(15.6)
+    steps = haloperf.read_samples(tmp_path).query("timer == 'integrate_nh'")
+    assert (steps["time_s"] * steps["weight"]).sum() == pytest.approx(15.6)
+
+
+def test_a_rare_exchange_is_counted_as_often_as_it_ran(spend, tmp_path):
+    halo, gather = (haloperf.wrap_exchange(spend, name=name) for name in ("halo", "gather"))
+    record(tmp_path, lambda number: (halo(1), number % 200 == 150 and gather(400)), steps=1202)
+    assert reading.open_run(tmp_path).description.exchanges_per_step == pytest.approx({"halo": 1, "gather": 0.005})
+    assert causes_ms(tmp_path) == {"communication": 3}
+
+
+def test_steps_that_do_not_fit_are_named_with_the_true_mean(spend, tmp_path, monkeypatch):
+    monkeypatch.setattr(common_events, "MOST_EVENTS", 40)
+    exchange = haloperf.wrap_exchange(spend, name="halo")
+    record(tmp_path, lambda number: [exchange(2) for _ in range(21 if number == 7 else 1)])
+    assert "Left out 1 of 10" in warnings_of(tmp_path)
+    assert "The mean of all 10 steps of mode real is 6.00 ms" in warnings_of(tmp_path)
+
+
+def test_too_many_regions_for_the_table_are_summed(spend, tmp_path, monkeypatch):
+    monkeypatch.setattr(common_events, "MOST_EVENTS", 40)
+    column, exchange = haloperf.region("column")(spend), haloperf.wrap_exchange(spend, name="halo")
+    record(tmp_path, lambda number: ([(column(2), spend(1)) for _ in range(50)], exchange(7), column(2)))
+    assert causes_ms(tmp_path) == {"compute": 102, "python": 50, "communication": 7}
+    assert "between two exchanges as one" in warnings_of(tmp_path)
+
+
+def test_steps_that_cannot_be_kept_are_reported_at_once(spend, monkeypatch, caplog):
+    monkeypatch.setattr(state, "MOST_BLOCK_MARKS", 100)
+    monkeypatch.setattr(recorder._log, "handlers", [caplog.handler])
+    for _ in range(3):
+        haloperf.mark_step()
+        for _ in range(15):
+            haloperf.region("column")(spend)(1)
+    assert "Such steps cannot be stored" in caplog.text
+
+
+def test_time_whose_cause_is_in_doubt_is_named_and_widens_the_bounds(spend, tmp_path):
+    exchange = haloperf.wrap_exchange(lambda: (haloperf.region("inside")(spend)(30), spend(10)), name="halo")
+    solve = haloperf.region("solve")(lambda: (spend(50), haloperf.region("limit")(spend)(10)))
+    shares = haloperf.explain(record(tmp_path, lambda number: (solve(), exchange())))["shares"]
+    bounds = [shares[cause][end] for cause in ("compute", "python", "communication") for end in ("low", "high")]
+    assert bounds == pytest.approx([0.1, 0.9, 0, 0.5, 0.1, 0.4], abs=1e-5)
+    assert "'solve' has 50.0 ms" in warnings_of(tmp_path)
+    assert "'inside' in 'halo' has 30.0 ms" in warnings_of(tmp_path)
+    assert (
+        "up to 50.0 ms of python may be compute, and up to 30.0 ms of communication may be compute or imbalance"
+        in verdict_of(tmp_path)
+    )
+
+
+@pytest.mark.slow
+def test_a_program_that_handles_sigterm_or_forks_is_left_to_do_so(tmp_path):
+    program = """
+import os, signal, sys, time, haloperf
+for step in range(9):
+    haloperf.mark_step()
+worker = os.fork()
+if not worker:
+    signal.raise_signal(signal.SIGTERM)
+    os._exit(0)
+assert os.waitpid(worker, 0)[1] == signal.SIGTERM
+signal.signal(signal.SIGTERM, lambda *_: print("my handler"))
+signal.raise_signal(signal.SIGTERM)
+haloperf.mark_step()
+sys.exit(7)"""
+    done = launching.python("-c", program, env={"HALOPERF_OUT": str(tmp_path)})
+    assert (done.returncode, done.stdout) == (7, "my handler\n"), done.stderr
+    description = reading.open_run(tmp_path).description
+    assert (description.stopped_by, description.recording.steps) == ("SIGTERM", 9)

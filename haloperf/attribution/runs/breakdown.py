@@ -79,7 +79,7 @@ def of(series: step_series.StepSeries, *, has_messages: bool) -> Details:
 def late_rank(series: step_series.StepSeries) -> int | None:
     """Name the rank that would be slowest if no rank waited for another, but only if it clearly would be."""
     alone_s = series.alone_s
-    slowest = int(alone_s[series.kept].mean(axis=0).argmax())
+    slowest = int(series.mean(alone_s).argmax())
     lead = series.estimate(alone_s[:, slowest] - np.median(alone_s, axis=1))
     # The more ranks there are, the further ahead chance alone puts one of them.
     chance_s = lead.margin_s * math.sqrt(math.log2(max(2, alone_s.shape[1])))
@@ -117,7 +117,7 @@ def _largest_first(model: step_model.StepModel, named: Sequence[Mapping[str, sam
 
 def imbalance(series: step_series.StepSeries) -> Imbalance:
     """Part the imbalance into one rank's lead and the rest."""
-    slowest = int(series.device_s[series.kept].mean(axis=0).argmax())
+    slowest = int(series.mean(series.device_s).argmax())
     fixed_s = series.device_s[:, slowest] - series.device_s.mean(axis=1)
     moving_s = series.by_cause["imbalance"] - fixed_s
     return Imbalance(fixed=series.estimate(fixed_s), moving=series.estimate(moving_s), slowest_device=slowest)

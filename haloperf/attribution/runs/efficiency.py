@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from haloperf.results import run, samples, statistics, trace
+from haloperf.results import run, samples, trace
 from haloperf.results.trace import Kind
 from haloperf.simulation import step_model, what_if
 
@@ -41,17 +41,17 @@ class Efficiency(run.Record, frozen=True):
 
 
 class Totals:
-    """Each rank's mean time per step in each kind of event, as measured. `kept_count` steps will be added in all."""
+    """Each rank's mean time per step in each kind of event, as measured. The steps will weigh `total_weight`."""
 
-    def __init__(self, kept_count: int) -> None:
-        self._kept_count = kept_count
+    def __init__(self, total_weight: float) -> None:
+        self._total_weight = total_weight
         self._times_s = np.zeros((2, max(Kind) + 1, 0))  # By host or stream, kind and rank.
 
-    def add(self, measured: trace.Trace, kept: statistics.Mask) -> None:
-        """Add those steps of a trace that are kept."""
+    def add(self, measured: trace.Trace, weights: samples.Times) -> None:
+        """Add the steps of a trace, each by its weight. That of an outlier is 0."""
         layout = measured.layout
-        is_kept = kept.reshape(-1, layout.steps_per_cycle)[:, layout.events["step"][layout.cell_events]]
-        cell_s = (measured.end_s - measured.start_s).sum(axis=0, where=is_kept)
+        cell_weights = weights.reshape(-1, layout.steps_per_cycle)[:, layout.events["step"][layout.cell_events]]
+        cell_s = np.einsum("ij,ij->j", measured.end_s - measured.start_s, cell_weights)
 
         shape = (*self._times_s.shape[:2], layout.ranks)
         tracks = layout.cell_tracks
@@ -61,9 +61,9 @@ class Totals:
             layout.tracks["rank"][tracks],
         )
         added_s = (
-            np.bincount(np.ravel_multi_index(place, shape), cell_s, np.prod(shape)).reshape(shape) / self._kept_count
+            np.bincount(np.ravel_multi_index(place, shape), cell_s, np.prod(shape)).reshape(shape) / self._total_weight
         )
-        added_s[_HOST, Kind.SYNC] += kept @ measured.steps["skipped_s"] / self._kept_count
+        added_s[_HOST, Kind.SYNC] += weights @ measured.steps["skipped_s"] / self._total_weight
         self._times_s = self._times_s + added_s if self._times_s.size else added_s
 
     def host_s(self, *kinds: Kind) -> samples.Times:

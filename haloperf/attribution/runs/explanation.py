@@ -24,12 +24,13 @@ class Explanation(provenance.Sourced, frozen=True):
     """The split of `mode`, the fullest that was measured. What this mode cannot show is None.
 
     `steps` counts each mode's steps. For recorded MPI calls it is one number, that of `mode`, and only those have
-    `found_step` and `waits`.
+    `found_step` and `waits`. `doubts` is the time that a recording by the Python API cannot place.
     """
 
     source: str
     ranks: int
     device: str
+    is_recording: bool
     mode: run.Mode
     step_s: float
     steps: dict[run.Mode, int] | int
@@ -39,6 +40,7 @@ class Explanation(provenance.Sourced, frozen=True):
     modes: dict[run.Mode, statistics.Estimate]
     causes: causes.Causes
     shares: dict[Cause, statistics.Share | None]
+    doubts: tuple[run.Doubt, ...]
     late_rank: int | None
     waits: tuple[waiting.Wait, ...] | None
     details: breakdown.Details
@@ -77,8 +79,13 @@ class Analysis:
 
     @property
     def knows_communication(self) -> bool:
-        """Tell whether the mode sends messages, or there is no rank to send them to."""
-        return self.mode in ("handshake", "real") or len(self.description.ranks) == 1
+        """Tell whether the mode sends messages and they were timed, or there are none to send."""
+        description = self.description
+        sends_messages = self.mode in ("handshake", "real")
+        is_alone = len(description.ranks) == 1
+        if isinstance(description, run.Run) and description.recording:
+            return sends_messages if description.exchanges else is_alone
+        return sends_messages or is_alone
 
     @functools.cached_property
     def sources(self) -> dict[run.Mode, trace.Source]:
@@ -108,7 +115,10 @@ class Analysis:
     @functools.cached_property
     def modes(self) -> dict[run.Mode, statistics.Estimate]:
         """Estimate each mode's step time."""
-        return {mode: statistics.estimate(source.step_s, source.kept) for mode, source in self.sources.items()}
+        return {
+            mode: statistics.estimate(source.step_s, source.kept, source.weights)
+            for mode, source in self.sources.items()
+        }
 
     @property
     def step(self) -> statistics.Estimate:
@@ -128,8 +138,13 @@ class Analysis:
         return by_cause
 
     @property
+    def doubts(self) -> tuple[run.Doubt, ...]:
+        """List the time that the marks of the Python API do not place."""
+        return self.description.recording.doubts if self.description.recording else ()
+
+    @property
     def shares(self) -> dict[Cause, statistics.Share | None]:
-        """Return each cause as a share of the step. Among recorded calls, unexplained time may belong to any cause."""
+        """Return each cause as a share of the step. Time that a recording cannot place widens what it may belong to."""
         unexplained = self.causes["unexplained"]
         unplaced_s = max(0.0, unexplained.s) if unexplained and self.known.sees_calls else 0.0
 
@@ -138,6 +153,11 @@ class Analysis:
                 return statistics.Share(share=part.s / self.step.s, low=None, high=None)
             low_s = 0.0 if cause == "compute" and not self.known.sees_python else part.low_s
             high_s = part.high_s if cause == "unexplained" else part.high_s + unplaced_s
+            for doubt in self.doubts:
+                if cause == doubt.counted_as:
+                    low_s = min(low_s, max(0.0, low_s - doubt.s))
+                elif cause in doubt.may_be:
+                    high_s = max(high_s, min(self.step.s, high_s + doubt.s))
             return statistics.Share(share=part.s / self.step.s, low=low_s / self.step.s, high=high_s / self.step.s)
 
         return {cause: share_of(cause, part) if part else None for cause, part in self.causes.items()}
@@ -186,6 +206,7 @@ class Analysis:
             source=", ".join(dict.fromkeys(str(stored.folder) for stored in self.runs.values())),
             ranks=len(description.ranks),
             device=description.settings.device,
+            is_recording=is_of_calls or description.recording is not None,
             provenance=description.provenance,
             mode=self.mode,
             step_s=self.step.s,
@@ -196,6 +217,7 @@ class Analysis:
             modes=self.modes,
             causes=self.causes,
             shares=self.shares,
+            doubts=self.doubts,
             late_rank=self.late_rank,
             waits=tuple(self.series.waits[: waiting.MOST_LISTED]) if is_of_calls else None,
             details=breakdown.of(self.series, has_messages=self.knows_communication),

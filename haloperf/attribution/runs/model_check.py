@@ -25,6 +25,6 @@ def checks(
         else:
             # A stall in a program spoils the step in any mode, but it may be an outlier only in a quieter one.
             step_s = model.step_s(what_if.as_mode(other))
-            modelled = statistics.estimate(step_s, statistics.typical(step_s, vary=steps_vary))
+            modelled = statistics.estimate(step_s, statistics.typical(step_s, vary=steps_vary), model.weights)
         by_mode[other] = Check(measured_s=step.s, modelled_s=modelled.s, error=modelled.s / step.s - 1)
     return by_mode

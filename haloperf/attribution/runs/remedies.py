@@ -58,7 +58,8 @@ def _candidates(model: step_model.StepModel, mode: run.Mode) -> dict[str, tuple[
         "queued-exchange": (can_move_phases and layout.has_streams, reordering.queued_exchange),
         "overlap": (can_move_phases and layout.rim_shares is not None, reordering.overlapped),
     }
-    if moves_values and not known.has_phases:
+    is_timed = len(layout.events_of_kind(Kind.WAIT)) > 0 or (has_others and known.sees_calls)
+    if mode == "real" and is_timed and not known.has_phases:
         candidates["free-exchange"] = (True, what_if.free_communication)
     if any(len(schedule.layout.collectives) for schedule in model.schedules):
         candidates["no-collectives"] = (True, what_if.no_collectives)

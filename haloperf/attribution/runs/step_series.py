@@ -21,6 +21,7 @@ class StepSeries:
     waits: list[waiting.Wait]  # Only among recorded calls, and the longest first.
     step_s: samples.Times
     kept: statistics.Mask  # The steps that are not outliers.
+    weights: samples.Times | None  # See `trace.Source`.
     rungs_s: samples.Times  # See `causes.ladder`.
     # The rest have the axes (step, rank).
     device_s: samples.Times  # See `causes.compute_s`.
@@ -35,17 +36,22 @@ class StepSeries:
 
     def estimate(self, values: samples.Times) -> statistics.Estimate:
         """Average a value of each step, leaving out the outliers."""
-        return statistics.estimate(values, self.kept)
+        return statistics.estimate(values, self.kept, self.weights)
+
+    def mean(self, values: samples.Times) -> samples.Times:
+        """Average an array along its first axis, which is the step, leaving out the outliers."""
+        return np.asarray(statistics.evened(values, self.weights)[self.kept].mean(axis=0))
 
 
 def take(source: trace.Source) -> StepSeries:
     """Read and simulate every step."""
-    totals = efficiency.Totals(kept_count=int(source.kept.sum()))
+    weights = source.kept.astype(float) if source.weights is None else source.weights
+    totals = efficiency.Totals(total_weight=float(weights.sum()))
     waits = waiting.Totals(len(source.step_s))
     pieces = collections.defaultdict(list)
 
     def visit(measured: trace.Trace, schedule: Schedule, steps: slice) -> None:
-        totals.add(measured, source.kept[steps])
+        totals.add(measured, weights[steps])
         if measured.layout.known.sees_calls:
             waits.add(measured)
         compute_s = causes.compute_s(schedule)
@@ -57,4 +63,4 @@ def take(source: trace.Source) -> StepSeries:
 
     model = step_model.load(source, visit)
     arrays = {name: np.concatenate(of_traces) for name, of_traces in pieces.items()}
-    return StepSeries(model, totals, waits.longest_first(), source.step_s, source.kept, **arrays)
+    return StepSeries(model, totals, waits.longest_first(), source.step_s, source.kept, source.weights, **arrays)

@@ -50,8 +50,10 @@ class _Timed(NamedTuple):
 def ranking(stored: Measurement, of_first: step_series.StepSeries) -> tuple[RankedTransport, ...]:
     """Rank the transports by their communication, best first. `of_first` holds the first transport's steps."""
     first, *others = stored.description.settings.transports
-    timed = [_timed(first, of_first)]
-    timed += [_timed(name, step_series.take(stored.using(name).source("real"))) for name in others]
+    recording = stored.description.recording
+    mean_calls = recording.exchanges_per_step if recording else {}
+    timed = [_timed(first, of_first, mean_calls)]
+    timed += [_timed(name, step_series.take(stored.using(name).source("real")), mean_calls) for name in others]
     timed.sort(key=lambda transport: transport.communication.s)
 
     ranked = []
@@ -71,21 +73,22 @@ def ranking(stored: Measurement, of_first: step_series.StepSeries) -> tuple[Rank
     return tuple(ranked)
 
 
-def _timed(name: str, series: step_series.StepSeries) -> _Timed:
+def _timed(name: str, series: step_series.StepSeries, mean_calls: dict[str, float]) -> _Timed:
+    """`mean_calls` has each exchange's calls per step, if steps differ in them."""
     layout = series.model.layout
     posted = dict.fromkeys(layout.events["name"][layout.events_of_kind(Kind.POST)].tolist())
     return _Timed(
         name=name,
         step=series.estimate(series.step_s),
         communication=series.estimate(series.by_cause["communication"]),
-        exchanges=tuple(_exchange_cost(series.model, layout.names[number]) for number in posted),
+        exchanges=tuple(_exchange_cost(series.model, layout.names[number], mean_calls) for number in posted),
     )
 
 
-def _exchange_cost(model: step_model.StepModel, name: str) -> ExchangeCost:
+def _exchange_cost(model: step_model.StepModel, name: str, mean_calls: dict[str, float]) -> ExchangeCost:
     first = model.schedules[0]
     waits = first.of_kind(Kind.WAIT) & first.named([name])
-    calls, cells, network = int(waits.sum()), first.cells(waits), first.wiring.network
+    calls, cells, network = mean_calls.get(name) or int(waits.sum()), first.cells(waits), first.wiring.network
     messages_s = model.series(lambda schedule: _messages_s(schedule, name))
     packing_s = model.series(
         lambda schedule: schedule.mean_cost_s(schedule.of_kind(*trace.PACKING) & schedule.named([name]))

@@ -40,7 +40,9 @@ def caveats(
 
 
 def _busy_core(series: step_series.StepSeries) -> str | None:
-    shares = series.stalled_s.mean(axis=0) / series.step_s.mean()
+    shares = np.average(series.stalled_s, axis=0, weights=series.weights) / np.average(
+        series.step_s, weights=series.weights
+    )
     if shares.max() < _BUSY_CORE:
         return None
     count = int((shares >= _BUSY_CORE).sum())

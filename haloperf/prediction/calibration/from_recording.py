@@ -8,7 +8,7 @@ import numpy as np
 from haloperf.attribution.runs import explanation
 from haloperf.errors import InputError
 from haloperf.prediction.calibration import fitting, from_logs, imbalance, residuals
-from haloperf.results import provenance, run, run_layout, samples, timer_tree, trace
+from haloperf.results import provenance, run, run_layout, samples, statistics, timer_tree, trace
 from haloperf.results.trace import Kind
 from haloperf.simulation import step_model, what_if
 from haloperf.workload import format
@@ -63,7 +63,8 @@ def _costs_s(model: step_model.StepModel, event_count: int) -> tuple[samples.Tim
     """Return what each stored event costs the host and the device on average, with all waiting taken out."""
     layout = model.layout
     added_kinds = (Kind.MARK, Kind.LATENCY, Kind.FLIGHT, Kind.STALL)  # Without them there is one row for each event.
-    costs_s = model.series(lambda schedule: schedule.costs_s(~schedule.of_kind(*added_kinds)))[model.kept]
+    costs_s = model.series(lambda schedule: schedule.costs_s(~schedule.of_kind(*added_kinds)))
+    costs_s = statistics.evened(costs_s, model.weights)[model.kept]
     mean_s = costs_s.reshape(len(costs_s), -1, layout.ranks).mean(axis=(0, 2))
     origins, is_work = layout.events["origin"], np.isin(layout.events["kind"], run_layout.WORK)
     return (

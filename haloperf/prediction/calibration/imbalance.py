@@ -17,7 +17,7 @@ def fitted(series: step_series.StepSeries) -> format.Imbalance | None:
 
     A rank that leads for a whole block counts as the slowest, even if it is another in the next.
     """
-    device_s = series.device_s[series.kept].mean(axis=0)
+    device_s = series.mean(series.device_s)
     if len(device_s) == 1 or not device_s.any():
         return None
     slowest_rank = int(device_s.argmax())

@@ -18,12 +18,16 @@ def of_reports(reports: Sequence[timer_report.Report]) -> pd.DataFrame:
 
 
 def of_samples(stored: Measurement) -> pd.DataFrame:
-    """Return one row per mode, transport, rank, step and timer. Steps count within their mode."""
+    """Return one row per mode, transport, rank, step and timer. Steps count within their mode.
+
+    `weight` is the number of the program's steps for which a step stands, or 1 if all steps count alike.
+    """
     timers = stored.timers
     timer_names = np.array([timer.name for timer in timers], dtype=object)
     frames = []
     for mode, transport in stored.description.settings.variants:
         times_s = stored.using(transport).rank_timer_s(mode)
+        weights = stored.using(transport).source(mode).weights
         ranks, steps, timer_indices = np.indices(times_s.shape).reshape(3, -1)
         columns = {
             "mode": mode,
@@ -32,6 +36,7 @@ def of_samples(stored: Measurement) -> pd.DataFrame:
             "step": steps,
             "timer": timer_names[timer_indices],
             "time_s": times_s.ravel().astype(float),
+            "weight": 1.0 if weights is None else weights[steps],
         }
         frames.append(pd.DataFrame(columns))
     frame = pd.concat(frames, ignore_index=True)

@@ -63,8 +63,10 @@ def _facts_of_calls(description: run.Calls) -> dict[str, str]:
 
 def _recording_facts(description: run.Run, recording: run.Recording) -> dict[str, str]:
     steps = units.counted(recording.steps, "step")
-    posts = [event for event in description.events if event.kind == "post"]
-    exchanges = units.counted(len(posts), "exchange")
+    calls = sum(description.exchanges_per_step.values())
+    exchanges = (
+        f"on average {calls:,.1f} exchanges" if recording.exchanges_per_step else units.counted(int(calls), "exchange")
+    )
     return {
         "Program": shlex.join(recording.command) or "embedded Python",
         "Recorded": f"{steps} with {exchanges} each, on the {description.settings.device} device",

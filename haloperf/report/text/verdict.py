@@ -106,6 +106,8 @@ def cause_rows(explained: explanation.Explanation) -> list[list[str]]:
     for cause, part in explained.causes.items():
         if part is None:
             reason = "not sampled; any is inside compute" if cause == "python" else "needs mode real or all"
+            if cause == "communication" and explained.mode == "real":
+                reason = "no exchange is wrapped; any is inside compute or python"
             rows.append([f"  {cause}", "unknown", "", "", reason])
             continue
         note = "empty messages only" if (cause, explained.mode) == ("communication", "handshake") else meanings[cause]
@@ -126,7 +128,7 @@ def remedies(explained: explanation.Explanation) -> tuple[list[list[str]], str]:
         if gain is None:
             continue
         # One step cannot show any noise. Where steps differ, as with a rare checkpoint, a wide interval is no noise.
-        is_beyond_noise = gain.exceeds() or gain.low_s is None or explained.found_step is not None
+        is_beyond_noise = gain.exceeds() or gain.low_s is None or explained.is_recording
         if is_beyond_noise and gain.s > _INVISIBLE * explained.step_s:
             rows.append([f"  {name}", *numbers.milliseconds(gain), numbers.percent(gain.s / explained.step_s), note])
         else:
@@ -173,6 +175,7 @@ def sentences(explained: explanation.Explanation) -> list[str]:
         *_who_is_late(explained),
         *_longest_wait(explained),
         *_what_overlap_hides(explained),
+        *_what_is_in_doubt(explained),
         *_reservations(explained),
     ]
 
@@ -204,10 +207,23 @@ def _what_overlap_hides(explained: explanation.Explanation) -> Iterator[str]:
         yield f"Overlap hides {units.format_duration(hidden_s)} of {whole} of communication."
 
 
+def _what_is_in_doubt(explained: explanation.Explanation) -> Iterator[str]:
+    clauses = []
+    for cause, part in explained.causes.items():
+        doubts = [doubt for doubt in explained.doubts if doubt.counted_as == cause]
+        doubted_s = min(part.s, sum(doubt.s for doubt in doubts)) if part else 0.0
+        if doubted_s > _NEGLIGIBLE * explained.step_s:
+            others = dict.fromkeys(other for doubt in doubts for other in doubt.may_be)
+            clauses.append(f"up to {units.format_duration(doubted_s)} of {cause} may be {' or '.join(others)}")
+    if clauses:
+        yield f"But this split is in doubt: {', and '.join(clauses)}. The warnings say what would settle it."
+
+
 def _reservations(explained: explanation.Explanation) -> Iterator[str]:
     if len(explained.transports) > 1:
         yield f"These causes and remedies are for {explained.transport}."
-    if explained.ranks == 1 and not explained.found_step:
+    communication = explained.causes["communication"]
+    if explained.ranks == 1 and not explained.found_step and communication and communication.s == 0:
         yield "On one rank the exchange points do nothing, so all modes are the same."
     elif explained.mode != "real":
         yield f"Mode {explained.mode} moves no halo values, so a real step is slower than this."
