@@ -159,7 +159,7 @@ def _usual(table: means.Table, rules: Mapping[Timer, knowledge.Rule], name: str 
     if table.report.wall_s or table.report.format in ("PETSc", "Kokkos"):
         return None
     for usual in (name, means.STEP, timer_tree.TOTAL_TIMER):
-        if usual in table.by_name:
+        if usual and usual in table.by_name:
             return table.by_name[usual]
     return _longest_after_set_up(table, rules)
 
