@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser, *, two_sides: bool = False) -
 
 def add_choices(parser: argparse.ArgumentParser) -> None:
     """Declare the options that choose a table and a workload."""
-    meaning = "which table of a log, from 1 (default: the last with a step)"
+    meaning = "which table of a log, from 1 (default: one with a step, then most ranks)"
     parser.add_argument("--table", type=values.within(int, 1, 10**6), metavar="N", help=meaning)
     meaning = "the workload that says how often a step calls each program (default: the built-in that fits)"
     parser.add_argument("--workload", type=values.name_or_path, metavar="NAME|FILE", help=meaning)

@@ -261,3 +261,30 @@ def test_both_sides_of_a_comparison_take_the_same_timer(tmp_path):
     new = toy_logs.saved(tmp_path, toy_logs.gptl(("dynamics", 10, 25), ("physics", 10, 40)))
     found = haloperf.compare(old, new)
     assert (found["scope"], found["mean_ratio"]) == ("dynamics", 0.5)
+
+
+@pytest.mark.parametrize("name", ["SwapHalos", "MPI_Allreduce", "app_barrier"])
+def test_a_programs_own_petsc_event_is_told_by_its_words(explain, name):
+    found = explain(toy_logs.petsc({"Main": (100, [(name, 50, (30, 30, 30)), SCATTER])}))
+    assert (found["%"]["compute"][1], found["%"]["communication"][1]) == (68, 30)
+
+
+def test_a_barrier_that_a_developer_added_to_icon_is_no_compute(explain):
+    found = explain(toy_logs.icon(*LOOP, ("..rad_barrier", 200, (1, 21, 30)), EXCHANGES))
+    assert (found["%"]["compute"], found["%"]["imbalance"][1]) == ((75, 75, 75), 20)
+
+
+@pytest.mark.parametrize(("flop", "options"), [(0, ""), (1e9, "-mat_solver_type superlu_dist")])
+def test_a_direct_solver_without_a_preconditioner_is_not_sure_compute(explain, flop, options):
+    events = [("MatLUFactorNum", 1, (50, 50, 50), (flop, 0)), ("MatSolve", 9, (20, 20, 20), (flop, 0)), SCATTER]
+    assert explain(toy_logs.petsc({"Main": (100, events)}, after=options))["%"]["unexplained"][1] == 70
+
+
+def test_a_wait_in_output_is_not_counted_again_for_the_uneven_work(explain):
+    events = [("Assemble", 9, (20, 50, 80)), ("VecView", 9, (1, 31, 61)), SCATTER]
+    assert explain(toy_logs.petsc({"Main": (100, events)}))["%"]["unexplained"][1] == 31
+
+
+def test_no_exchange_lies_in_a_timer_that_is_all_self_time(explain):
+    regions = {"main": (0, 100), "physics": (70, 70), "halo_swap": (30, 30)}
+    assert explain(toy_logs.vernier(regions, regions), step="physics")["communication_timers"] == []

@@ -1,11 +1,14 @@
 """Where `compare` puts the gap between two logs, and how logs at several sizes scale."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 import haloperf
 from tests.support import launching, toy_logs
+
+LOGS = Path(__file__).parents[1] / "logs"
 
 
 def model(solver_s=50, radiation_s=10, output_s=0, exchanges_s=4):
@@ -140,3 +143,69 @@ def test_bencher_gets_no_time_of_compiling(tmp_path):
         "often/compute",
         "often/total",
     }
+
+
+def said(done):
+    return " ".join((done.stdout + done.stderr).split())
+
+
+def in_process(tmp_path, *texts, suffix="log"):
+    paths = [toy_logs.saved(tmp_path, text, suffix) for text in texts]
+    return launching.in_process("compare", *paths, "--fail-above", "10%")
+
+
+@pytest.mark.parametrize(("steps", "status"), [(99, 1), (200, 1), (20, 0)])
+def test_a_cost_outside_the_step_counts_unless_a_shorter_run_explains_it(tmp_path, steps, status):
+    def loop(steps, output_s):
+        return toy_logs.icon(("total", 1, steps + output_s), (".integrate_nh", steps, steps))
+
+    assert in_process(tmp_path, loop(100, 5), loop(steps, steps / 4)).returncode == status
+
+
+def table(steps=100, step_s=0.5, output_s=1):
+    return (
+        "name,parent,ranks,calls_per_rank,total_avg_s,t_min_s\n"
+        f"advance,,4,{steps},{steps * step_s},0.4\nsolve,advance,4,{steps},{steps * (step_s - 0.1)},0.3\n"
+        f"dump_fields,,4,2,{output_s},0.1\ninit_mesh,,4,1,30,30\n"
+    )
+
+
+def test_a_csvs_other_top_timers_are_named_and_fail_the_gate(tmp_path):
+    done = in_process(tmp_path, table(), table(output_s=40), suffix="csv")
+    assert done.returncode == 1
+    assert "candidate: The verdict leaves out 40.0 s beside advance, in dump_fields." in said(done)
+    assert "baseline: The verdict" not in said(done)
+
+
+def test_a_whole_runs_gap_is_placed_by_totals_and_not_by_shortest_calls(tmp_path):
+    done = in_process(tmp_path, table(), table(step_s=0.75), suffix="csv")
+    assert "25.0 s slower (1.50x, +50.0 %) in advance. The gap lies in these places: 25.0 s in solve." in said(done)
+    assert "calls in the baseline" not in said(done)
+
+
+def test_totals_of_runs_of_unlike_lengths_get_a_warning(compare):
+    runs = (toy_logs.gptl(("run", 1, 61), ("advance", steps, 60)) for steps in (300, 200))
+    (warning,) = compare(*runs)["warnings"]
+    assert "300 calls in the baseline and 200 in the candidate" in warning["message"]
+    assert "--step advance" in warning["message"]
+
+
+def test_a_quicker_compilation_does_not_hide_a_slower_step_of_icon4py(tmp_path):
+    before = (LOGS / "icon4py.log").read_text()
+    after = before.replace(" 2.00000000", " 1.60000000").replace("0.04000000", "0.05000000")
+    done = in_process(tmp_path, before, after)
+    assert done.returncode == 1
+    assert "Without the first step, which compiles, the time loop is 1.23x." in said(done)  # 10.8 s over 8.8 s
+
+
+def test_sides_without_unexplained_time_have_none_in_their_difference(compare):
+    rest = compare(model(exchanges_s=(2, 4, 9)), model(solver_s=80, exchanges_s=(2, 4, 9)))["causes"]["unexplained"]
+    assert (rest["low_s"], rest["high_s"]) == pytest.approx((0, 0), abs=1e-4)
+
+
+def test_a_kernel_in_two_regions_is_one_place(tmp_path):
+    def stack(first_s, second_s):
+        rows = ("a", "region", first_s), (".axpy", "for", first_s), ("b", "region", second_s)
+        return toy_logs.kokkos_stack(first_s + second_s, *rows, (".axpy", "for", second_s))
+
+    assert "places: 8.00 s in axpy." in said(in_process(tmp_path, stack(2, 2), stack(9, 3)))

@@ -14,7 +14,7 @@ from playwright import sync_api
 from haloperf.cli import main, run
 from haloperf.report.export import rerun_command
 from haloperf.results import reading
-from tests.support import constructed, launching
+from tests.support import constructed, launching, toy_logs
 
 LOGS = Path(__file__).parents[1] / "logs"
 HOSTILE = "<img/src=x/onerror=alert(1)></script>"
@@ -122,6 +122,17 @@ def test_the_trace_nests_and_its_arrows_join_a_post_to_a_wait(slow_report):
 @pytest.mark.parametrize("log", ["gt4py.json", "petsc.log", "kokkos.txt", "vernier.txt", "craypat.txt", "icon_sct.log"])
 def test_every_format_gives_a_plot(tmp_path, log):
     assert {"timers.png", "programs.png"} & set(report(tmp_path, LOGS / log))
+
+
+def test_two_logs_plots_show_where_the_steps_gap_lies_and_not_the_set_up(tmp_path):
+    def log(solver_s, start_s):
+        timers = (".integrate_nh", 10, solver_s + 1), ("..nh_solve", 50, solver_s), ("model_init", 1, start_s)
+        return toy_logs.saved(tmp_path, toy_logs.icon(("total", 1, solver_s + 1), *timers))
+
+    report(tmp_path / "out", log(2, 1), log(5, 50), "--format", "svg")
+    assert "loses most in nh_solve, 300 ms" in (tmp_path / "out/gaps.svg").read_text()
+    timers = (tmp_path / "out/programs.svg").read_text()
+    assert ("nh_solve" in timers, "model_init" in timers) == (True, False)
 
 
 def test_a_report_replaces_only_a_report(tmp_path):

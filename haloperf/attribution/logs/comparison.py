@@ -1,6 +1,8 @@
 """What the difference between two timer reports is made of."""
 
 import dataclasses
+import math
+import shlex
 from collections.abc import Iterator, Sequence
 
 from haloperf.attribution import causes
@@ -11,6 +13,8 @@ from haloperf.results import bounds, provenance, run, timer_report, timer_tree
 from haloperf.results.bounds import Bounds
 
 _DYCORE_SECTIONS = ("nh_solve", "nh_hdiff")
+_MOST_OF_IT = 0.5  # Of the scope. A timer with this much may be the step.
+_SAME_LENGTH = 0.02  # Counts of calls that differ by less hardly change a ratio of totals.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +29,8 @@ class ReportSide(run.Record, frozen=True):
     """The figures of the baseline or the candidate.
 
     `step_s` is by the comparison's statistic, and `mean_step_s` is the mean without a first call. `loop_s` adds to
-    that mean a step's part of the time loop outside it. `kernels` and `host` are the programs' times in one step.
+    that mean a step's part of the time loop outside it. Of icon4py's driver it is the run without its first step.
+    `kernels` and `host` are the programs' times in one step.
     """
 
     source: str
@@ -85,10 +90,10 @@ def between(baseline: Build, candidate: Build, hints: scopes.Hints) -> Gap:
         pairs = gaps.with_programs([match.pair for match in matches], by_program)
     else:
         pairs = gaps.placed(matches, old_scope, new_scope, statistic)
-        # The other statistics are totals, which grow with the number of steps.
+        # A step is compared by its calls, and a whole run by totals, which grow with the number of steps.
         is_per_call = statistic == timer_matching.SHORTEST_CALL
         for match in matches:
-            if match.old and match.old is old_scope.timer and match.new and (is_per_call or not old_scope.steps):
+            if match.old and match.old is old_scope.timer and match.new and is_per_call == bool(old_scope.steps):
                 old_step_s, new_step_s = match.pair.baseline_s, match.pair.candidate_s
     if candidate.costs and not baseline.costs:
         pairs = _with_programs(pairs, timer_matching.of_programs(baseline.table, candidate.costs))
@@ -99,8 +104,6 @@ def between(baseline: Build, candidate: Build, hints: scopes.Hints) -> Gap:
     ratio, difference_s = _change(old.step_s, new.step_s)
     is_alike = (old_scope.steps is None) == (new_scope.steps is None)
     mean_ratio, mean_difference_s = _change(old.mean_step_s, new.mean_step_s) if is_alike else (None, None)
-    # What a run does only once weighs more in a shorter one.
-    has_same_loop = hints.step is None and old_scope.steps == new_scope.steps
 
     parts: BoundedCauses = dict.fromkeys(causes.CAUSES)
     parts |= _by_timers(old_split, new_split)
@@ -109,7 +112,11 @@ def between(baseline: Build, candidate: Build, hints: scopes.Hints) -> Gap:
         parts["compute"] = _difference(old.kernels, new.kernels)
         parts["python"] = _python_difference(baseline, candidate)
     if explained_s is not None:
-        parts["unexplained"] = bounds.exactly(explained_s) - bounds.total(part for part in parts.values() if part)
+        rest = bounds.exactly(explained_s) - bounds.total(part for part in parts.values() if part)
+        # Where each side has a whole split, its own unexplained time bounds the rest more closely.
+        if old_split and new_split and parts["compute"] and not has_metrics:
+            rest = _difference(old_split.causes["unexplained"], new_split.causes["unexplained"]) or rest
+        parts["unexplained"] = rest
 
     old_report, new_report = baseline.table.report, candidate.table.report
     assumed = map(provenance.modelled, _assumptions(baseline, candidate))
@@ -122,7 +129,7 @@ def between(baseline: Build, candidate: Build, hints: scopes.Hints) -> Gap:
         difference_s=difference_s,
         mean_ratio=mean_ratio,
         mean_difference_s=mean_difference_s,
-        loop_ratio=_change(old.loop_s, new.loop_s)[0] if has_same_loop else None,
+        loop_ratio=_loop_ratio(old, new, old_scope, new_scope) if hints.step is None else None,
         explained_s=explained_s,
         causes=parts,
         late_rank=new_split.late_rank if new_split else None,
@@ -134,6 +141,7 @@ def between(baseline: Build, candidate: Build, hints: scopes.Hints) -> Gap:
             *_labelled("candidate", (new_split or new_report).warnings),
             *_unlike_cases(old_report, new_report),
             *_unlike_scopes(old_scope, new_scope),
+            *_unlike_lengths(matches, old_scope, new_scope),
         ),
     )
 
@@ -207,11 +215,35 @@ def _side(
         kernels = _fortran_kernels(scope)
     report = build.table.report
     mean_s = _step_s(split)
-    loop_s = None
-    loop = build.table.by_name.get(timer_tree.TOTAL_TIMER)
-    if mean_s and scope.steps and scope.timer and scope.timer.total and loop and loop.total:
-        loop_s = mean_s + (loop.total.s - scope.timer.total.s) / scope.steps
+    loop_s = _loop_s(scope, mean_s) if mean_s else None
     return ReportSide(report.place, report.format, report.ranks, step_s, mean_s, loop_s, kernels, host)
+
+
+def _loop_s(scope: scopes.Scope, mean_s: float) -> float | None:
+    """Return the scope's time as the time loop has it, if the report shows that the two differ."""
+    loop = scope.table.by_name.get(timer_tree.TOTAL_TIMER)
+    if scope.steps and scope.timer and scope.timer.total and loop and loop.total:
+        return mean_s + (loop.total.s - scope.timer.total.s) / scope.steps
+    if scope.table.report.format == "icon4py" and not scope.timer:
+        first_steps = [timer.total for timer in scope.timers if timer.total and timer.name.endswith("_first_step")]
+        return mean_s - bounds.total(first_steps).s
+    if scope.table.report.format == "CSV":
+        return mean_s + sum(timer.total.s for timer in scope.beside if timer.total) / (scope.steps or 1)
+    return None
+
+
+def _loop_ratio(old: ReportSide, new: ReportSide, old_scope: scopes.Scope, new_scope: scopes.Scope) -> float | None:
+    """Compare the time loops, unless the runs' lengths may be why they differ.
+
+    What a run does only once weighs more in a shorter one. So a loss is sure if the candidate is no shorter.
+    """
+    ratio = _change(old.loop_s, new.loop_s)[0]
+    if ratio is None or old_scope.steps == new_scope.steps:
+        return ratio
+    if not (old_scope.steps and new_scope.steps):
+        return None
+    is_as_long = math.isclose(old_scope.steps, new_scope.steps, rel_tol=_SAME_LENGTH)
+    return ratio if is_as_long or (new_scope.steps > old_scope.steps and ratio > 1) else None
 
 
 def _fortran_kernels(scope: scopes.Scope) -> Bounds | None:
@@ -271,6 +303,28 @@ def _unlike_cases(old: timer_report.Report, new: timer_report.Report) -> list[ru
     if (old.format == "haloperf") != (new.format == "haloperf"):
         messages.append("A replay's integrate_nh holds only the dycore, and ICON's also physics and transport.")
     return [run.Caveat(kind="unlike-cases", message=message) for message in messages]
+
+
+def _unlike_lengths(matches: Sequence[timer_matching.Match], old: scopes.Scope, new: scopes.Scope) -> list[run.Caveat]:
+    """Warn if totals are compared, and the longest repeated timer ran more often on one side."""
+    if old.steps or new.steps or old.table.report.format == "GT4Py":
+        return []
+    repeated = [
+        (before.total.s, before.name, old.table.calls_per_rank(before.row), new.table.calls_per_rank(after.row))
+        for _, before, after in matches
+        if before and after and before.total and old.table.calls_per_rank(before.row) > 1
+    ]
+    if not repeated:
+        return []
+    total_s, name, old_calls, new_calls = max(repeated)
+    longest_s = max(timer.total.s for timer in old.table.timers if timer.total)
+    if total_s < _MOST_OF_IT * longest_s or not new_calls or math.isclose(old_calls, new_calls, rel_tol=_SAME_LENGTH):
+        return []
+    message = (
+        f"The verdict is by totals, but {name} has {old_calls:,.0f} calls in the baseline and {new_calls:,.0f} in the "
+        f"candidate. If the runs differ in length, --step {shlex.quote(name)} compares one call."
+    )
+    return [run.Caveat(kind="unlike-cases", message=message)]
 
 
 def _unlike_scopes(old: scopes.Scope, new: scopes.Scope) -> list[run.Caveat]:

@@ -66,6 +66,9 @@ def of_spread(scope: scopes.Scope, timers: Sequence[Counted], waiting_s: float, 
     untimed_s = spreads_s[widest] - waiting_s
     if scope.role(widest) != "work":  # Its slowest rank may be the one that waits longest inside it.
         untimed_s -= sum(max(0.0, (timer.most_s or 0) - timer.mean.s) for timer in with_messages)
+    # The others may wait in output or in an unknown timer, whose time is in doubt already.
+    in_doubt = timer_roles.disjoint(timer_roles.with_role(timers, "output", "unknown"), scope)
+    untimed_s -= sum(max(0.0, timer.mean.s - timer.least_s) for timer in in_doubt if timer.least_s is not None)
     evidence = f"The slowest rank spends that much longer in {widest.name} than the timed waiting accounts for."
     if "log-sync" in scope.table.report.traits:
         reason = "With -log_sync, ranks wait in barriers outside every event. Run without it to time the waiting."

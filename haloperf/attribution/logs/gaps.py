@@ -91,6 +91,9 @@ def _gap(match: Match, old: scopes.Scope, new: scopes.Scope, statistic: str) -> 
         by_statistic_s = by_means_s
     elif before_s is None or after_s is None:
         by_statistic_s = None
+    elif statistic == timer_matching.SHORTEST_CALL and old.steps is None:
+        # A whole run holds every call, and not only the shortest.
+        by_statistic_s = match.new.total.s - match.old.total.s if match.old.total and match.new.total else None
     elif statistic == timer_matching.SHORTEST_CALL:
         by_statistic_s = after_s * new_calls - before_s * old_calls
     else:

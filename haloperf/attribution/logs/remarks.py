@@ -50,6 +50,7 @@ def warnings(scope: scopes.Scope, step: str | None) -> Iterator[run.Caveat]:
         yield run.Caveat(kind="step-choice", message=message)
     if step is None:
         yield from _of_time_outside(scope, scope.timer)
+        yield from _of_timers_beside(scope)
 
 
 def other_tables(report: timer_report.Report, reports: Sequence[timer_report.Report]) -> Iterator[run.Caveat]:
@@ -100,6 +101,18 @@ def _of_first_call(call: means.FirstCall) -> run.Caveat:
         f"is {spell(call.steady.s)}, or less if other calls compile too."
     )
     return run.Caveat(kind="first-call", message=message)
+
+
+def _of_timers_beside(scope: scopes.Scope) -> Iterator[run.Caveat]:
+    """Warn if the other timers at the top of the tree hold much time."""
+    found = sorted(((timer.total.s, timer.name) for timer in scope.beside if timer.total), reverse=True)
+    outside_s = sum(time_s for time_s, _ in found)
+    if outside_s > _MUCH_OUTSIDE * (outside_s + scope.time().s):
+        message = (
+            f"The verdict leaves out {units.format_duration(outside_s)} beside {scope.name}, in "
+            f"{doubts.listed(name for _, name in found)}. A parent around all of them splits the whole."
+        )
+        yield run.Caveat(kind="outside-step", message=message)
 
 
 def _of_time_outside(scope: scopes.Scope, step: means.Timer) -> Iterator[run.Caveat]:

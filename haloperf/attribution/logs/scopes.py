@@ -60,6 +60,14 @@ class Scope:
         """Return the timers that may lie inside, in the report's order."""
         return [timer for timer in self.table.timers if timer in self.inside or timer in self.floating]
 
+    @property
+    def beside(self) -> list[Timer]:
+        """Return the other timers at the top of a CSV's tree, but for the set-up. All their time lies outside."""
+        if self.table.report.format != "CSV" or not self.timer or self.timer.row.depth != 0:
+            return []
+        at_the_top = [timer for timer in self.table.timers if timer.row.depth == 0 and timer is not self.timer]
+        return [timer for timer in at_the_top if timer.total and self.role(timer) != "setup"]
+
     def may_be_a_part(self, timer: Timer) -> bool:
         """Tell whether a timer may be a regular part of the scope, and is not around it or a part of the set-up."""
         if timer in self.inside:
@@ -231,4 +239,6 @@ def _may_lie_in(
     if timer.row.kind == "event":
         stage = _stage_around(tree, scope)
         return scope.row.kind == "event" and stage in (None, tree.parent(timer))
+    if scope.row.self_avg_s is not None and scope.row.self_avg_s >= _total_s(scope):  # It calls no other timer.
+        return False
     return timer.row.depth is None or scope.row.depth is None

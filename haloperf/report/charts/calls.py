@@ -58,6 +58,28 @@ def programs(ax: Axes, times_s: Mapping[str, float], baseline_s: Mapping[str, fl
     style.finish(ax, _programs_finding(shown[0], changes_s[shown[0]], has_baseline=bool(baseline_s)), label)
 
 
+def gaps(ax: Axes, gaps_s: Mapping[str, float], scope: str) -> None:
+    """Draw the places that hold most of the difference between two logs, the largest loss first."""
+    largest = sorted(gaps_s, key=lambda name: -abs(gaps_s[name]))[:MOST_ROWS]
+    shown = sorted(largest, key=lambda name: -gaps_s[name])
+    unit, factor = logs.unit_of(abs(gaps_s[largest[0]]))
+    for row, name in enumerate(shown):
+        is_loss = gaps_s[name] > 0
+        ax.barh(row, gaps_s[name] * factor, height=0.66, color=style.INK if is_loss else style.PALE)
+        amount = units.format_duration(abs(gaps_s[name]))
+        style.beside(ax, f"{'+' if is_loss else '-'}{amount}", max(gaps_s[name], 0) * factor, row)
+    style.rows(ax, shown)
+    ax.set_xlim(1.05 * ax.dataLim.xmin, ax.dataLim.xmax + 0.2 * ax.dataLim.width)
+
+    label = f"part of the difference in {columns.shortened(scope, 50)} ({unit})"
+    if len(shown) < len(gaps_s):
+        label += f"; {len(shown)} of {len(gaps_s):,}"
+    name = shown[0] if gaps_s[shown[0]] > 0 and sum(gaps_s.values()) > 0 else shown[-1]
+    verb = "loses" if gaps_s[name] > 0 else "gains"
+    amount = units.format_duration(abs(gaps_s[name]))
+    style.finish(ax, f"The candidate {verb} most in {columns.shortened(name, 70)}, {amount}", label)
+
+
 def _draw_transports(ax: Axes, standings: Sequence[transports.RankedTransport]) -> dict[str, Artist]:
     """Draw each transport's exchanges with a marker of its own, and return the entries for the legend."""
     colour = style.COLOURS["communication"]

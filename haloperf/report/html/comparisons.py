@@ -1,5 +1,6 @@
 """The sections and plots that hold several runs or logs against each other."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 
@@ -67,7 +68,7 @@ class TwoReports:
         )
 
     def plots(self) -> Iterator[Plot | str]:
-        """Yield the waterfall if both steps are known, and the timers that both sides have."""
+        """Yield the waterfall if both steps are known, the gap's places, and the timers that both sides have."""
         gap = self.compared
         note = f"{_title(gap)}.\n{section.note(gap.provenance)}"
         start_s = gap.baseline.step_s if gap.explained_s == gap.difference_s else gap.baseline.mean_step_s
@@ -76,10 +77,16 @@ class TwoReports:
             title = log_text.gap_sentences(gap)[0]
             whiskers = "the ranges that the reports allow"
             yield Plot("waterfall", lambda ax: verdict.waterfall(ax, ends_s, gap.causes, title, whiskers), note)
+        if places_s := log_text.places_s(gap):
+            rows = min(len(places_s), calls.MOST_ROWS)
+            yield Plot("gaps", lambda ax: calls.gaps(ax, places_s, gap.scope), note, rows)
         pairs, statistic = self._timers_to_plot()
         if pairs:
-            baseline_s = {pair.name: pair.baseline_s or 0 for pair in pairs}
-            candidate_s = {pair.name: pair.candidate_s or 0 for pair in pairs}
+            # PETSc repeats an event in each stage, and Kokkos a kernel in each region.
+            counts = collections.Counter(pair.name for pair in pairs)
+            named = {f"{pair.parent}/{pair.name}" if counts[pair.name] > 1 else pair.name: pair for pair in pairs}
+            baseline_s = {name: pair.baseline_s or 0 for name, pair in named.items()}
+            candidate_s = {name: pair.candidate_s or 0 for name, pair in named.items()}
             yield _programs_plot(baseline_s, candidate_s, statistic, note)
 
     def _timers_to_plot(self) -> tuple[list[timer_matching.TimerPair], str]:
@@ -87,7 +94,9 @@ class TwoReports:
         in_both = [pair for pair in self.compared.timers if pair.baseline_s and pair.candidate_s]
         if programs := [pair for pair in in_both if pair.note == "per step"]:
             return programs, "kernel time per step"
-        return [pair for pair in in_both if not pair.note and pair.name != "total"], self.compared.statistic
+        timers = [pair for pair in in_both if not pair.note and pair.name != "total"]
+        # One call of the set-up would dwarf those of a step.
+        return [pair for pair in timers if pair.gap_per_step_s is not None] or timers, self.compared.statistic
 
 
 @dataclasses.dataclass(frozen=True)

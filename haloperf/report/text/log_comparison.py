@@ -1,5 +1,6 @@
 """The text for the gap between two timer reports."""
 
+import collections
 from collections.abc import Iterator, Sequence
 
 from haloperf import units
@@ -33,7 +34,8 @@ def figures(gap: comparison.Gap) -> list[str]:
 def gap_sentences(gap: comparison.Gap) -> list[str]:
     """Say which side is slower, where the gap lies, and what the reports can tell of why."""
     if gap.ratio is None or gap.difference_s is None:
-        return ["The reports have no whole time in common, so only their timers are compared."]
+        of_programs = _of_causes(gap, 0) if gap.programs else ()
+        return [*of_programs, "The reports have no whole time in common, so only their timers are compared."]
     limit = "Single reports have no interval, so a small difference may be noise. Give several launches a side."
     return [*findings(gap, gap.ratio, gap.difference_s), limit]
 
@@ -44,34 +46,49 @@ def findings(gap: comparison.Gap, ratio: float, difference_s: float) -> list[str
     if gap.late_rank is not None:
         verdict.append(f"In the candidate, the others wait for rank {gap.late_rank}.")
     if gap.loop_ratio and gap.mean_ratio and gap.loop_ratio > (1 + _ABOUT_EQUAL) * gap.mean_ratio:
-        verdict.append(f"With the time outside {gap.scope}, such as output, the time loop is {gap.loop_ratio:.2f}x.")
+        basis = f"With the time outside {gap.scope}, such as output"
+        if gap.candidate.format == "icon4py":
+            basis = "Without the first step, which compiles"
+        verdict.append(f"{basis}, the time loop is {gap.loop_ratio:.2f}x.")
     return verdict
+
+
+def places_s(gap: comparison.Gap) -> dict[str, float]:
+    """Return each place's part of the gap that the verdict leads with. Timers of one name are one place."""
+    if _means_lead(gap):
+        parts = [(pair.name, pair.self_mean_gap_per_step_s) for pair in gap.timers]
+    else:
+        parts = [(pair.name, pair.self_gap_per_step_s) for pair in gap.timers]
+    if not any(part_s for _, part_s in parts):  # Without a tree there are no self times, but PETSc's stages add up.
+        outermost = [pair for pair in gap.timers if pair.parent is None and pair.name != gap.scope]
+        parts = [(pair.name, pair.gap_per_step_s) for pair in outermost]
+    gaps_s: dict[str, float] = collections.defaultdict(float)
+    for name, part_s in parts:
+        gaps_s[f"{name} outside the timers that both have" if name == gap.scope else name] += part_s or 0
+    return {place: gap_s for place, gap_s in gaps_s.items() if round(gap_s, 10)}
+
+
+def _means_lead(gap: comparison.Gap) -> bool:
+    """Tell whether the shortest step hides a cost that the means show."""
+    return bool(gap.ratio and gap.mean_ratio and gap.mean_ratio > (1 + _ABOUT_EQUAL) * gap.ratio)
 
 
 def _headline(gap: comparison.Gap, ratio: float, difference_s: float) -> Iterator[str]:
     """Give the gap and its place. The means lead where the shortest step hides a cost, or the causes are theirs."""
     mean_s, mean_ratio = gap.mean_difference_s, gap.mean_ratio
-    if mean_s is not None and mean_ratio and mean_ratio > (1 + _ABOUT_EQUAL) * ratio:
+    if mean_s is not None and mean_ratio and _means_lead(gap):
         yield f"The candidate is {_change(mean_s, mean_ratio)} in the mean of {gap.scope}."
-        yield from _places(gap, mean_s, {pair.name: pair.self_mean_gap_per_step_s for pair in gap.timers})
+        yield from _places(gap, mean_s)
         yield f"Its shortest call is {_change(difference_s, ratio)}."
         return
     yield f"The candidate is {_change(difference_s, ratio)} in {gap.scope}."
-    gaps_s = {pair.name: pair.self_gap_per_step_s for pair in gap.timers}
-    if not any(gaps_s.values()):  # Without a tree there are no self times, but PETSc's stages still add up.
-        gaps_s = {
-            pair.name: pair.gap_per_step_s for pair in gap.timers if pair.parent is None and pair.name != gap.scope
-        }
-    yield from _places(gap, difference_s, gaps_s)
+    yield from _places(gap, difference_s)
 
 
-def _places(gap: comparison.Gap, difference_s: float, gaps_s: dict[str, float | None]) -> Iterator[str]:
-    shares = {name: gap_s / difference_s for name, gap_s in gaps_s.items() if gap_s and difference_s}
+def _places(gap: comparison.Gap, difference_s: float) -> Iterator[str]:
+    shares = {name: gap_s / difference_s for name, gap_s in places_s(gap).items() if difference_s}
     largest = sorted((name for name in shares if shares[name] >= _LARGE_PART), key=lambda name: -shares[name])
-    places = []
-    for name in largest[:_MOST_NAMES]:
-        place = f"{name} outside the timers that both have" if name == gap.scope else name
-        places.append(f"{units.format_duration(abs(shares[name] * difference_s))} in {place}")
+    places = [f"{units.format_duration(abs(shares[name] * difference_s))} in {name}" for name in largest[:_MOST_NAMES]]
     if places:
         overlap = ", which overlap" if sum(shares[name] for name in largest[:_MOST_NAMES]) > 1 + _LARGE_PART else ""
         is_flat = not any(pair.self_gap_per_step_s for pair in gap.timers)
