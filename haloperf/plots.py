@@ -11,6 +11,7 @@ from haloperf.report.html import contents, section
 __all__ = [
     "effects",
     "exchanges",
+    "gaps",
     "heat_map",
     "imbalance",
     "partition",
@@ -29,6 +30,11 @@ __all__ = [
 def verdict(ax: Axes, *paths: StrPath) -> None:
     """Draw the step by cause: each mode of a run, each case of a sweep, or a log's ranges."""
     _draw("verdict", ax, paths)
+
+
+def gaps(ax: Axes, *paths: StrPath) -> None:
+    """Draw the timers or programs in which the difference between two logs lies."""
+    _draw("gaps", ax, paths)
 
 
 def waterfall(ax: Axes, *paths: StrPath) -> None:

@@ -209,3 +209,16 @@ def test_a_kernel_in_two_regions_is_one_place(tmp_path):
         return toy_logs.kokkos_stack(first_s + second_s, *rows, (".axpy", "for", second_s))
 
     assert "places: 8.00 s in axpy." in said(in_process(tmp_path, stack(2, 2), stack(9, 3)))
+
+
+def test_icon4pys_table_without_a_wall_time_is_not_judged_by_its_first_step(compare):
+    before = "\n".join(line.rsplit("|", 2)[0] + "|" for line in (LOGS / "icon4py.log").read_text().splitlines()[1:-3])
+    before = f"===== ICON4Py timer report =====\n{before}\n"
+    found = compare(before, before.replace("0.04000000", "0.06000000"))
+    assert (found["baseline"]["step_s"], found["difference_s"]) == pytest.approx((19.6, 4))
+    assert found["loop_ratio"] == pytest.approx(12.4 / 8.4)
+
+
+def test_the_gap_of_petscs_only_stage_is_placed_in_its_events(tmp_path):
+    logs = (toy_logs.petsc({"Main": (5 + s, [("MatMult", 4, (s, s, s))])}) for s in (10, 30))
+    assert "places: 20.0 s in MatMult." in said(in_process(tmp_path, *logs))

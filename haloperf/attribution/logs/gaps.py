@@ -9,6 +9,7 @@ from haloperf.attribution.logs import program_names, programs, scopes, timer_mat
 from haloperf.attribution.logs.means import Timer
 from haloperf.attribution.logs.timer_matching import Match, TimerPair
 from haloperf.results import run
+from haloperf.results.bounds import Bounds
 
 
 class ProgramGap(run.Record, frozen=True):
@@ -93,12 +94,18 @@ def _gap(match: Match, old: scopes.Scope, new: scopes.Scope, statistic: str) -> 
         by_statistic_s = None
     elif statistic == timer_matching.SHORTEST_CALL and old.steps is None:
         # A whole run holds every call, and not only the shortest.
-        by_statistic_s = match.new.total.s - match.old.total.s if match.old.total and match.new.total else None
+        before, after = _in_whole_run(match.old, old), _in_whole_run(match.new, new)
+        by_statistic_s = after.s - before.s if before and after else None
     elif statistic == timer_matching.SHORTEST_CALL:
         by_statistic_s = after_s * new_calls - before_s * old_calls
     else:
         by_statistic_s = after_s / (new.steps or 1) - before_s / (old.steps or 1)
     return _Gap(by_statistic_s, by_means_s, min(old_calls, new_calls) >= 1)
+
+
+def _in_whole_run(timer: Timer, scope: scopes.Scope) -> Bounds | None:
+    """Return a timer's total, with a first call only if the scope's time has that too."""
+    return timer.steady_total if scope.timer and scope.timer.first_call else timer.total
 
 
 def _is_in_step(timer: Timer, scope: scopes.Scope) -> bool:

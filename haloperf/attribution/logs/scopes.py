@@ -164,7 +164,7 @@ def _named(table: means.Table, name: str) -> Timer:
 
 
 def _usual(table: means.Table, rules: Mapping[Timer, knowledge.Rule], name: str | None) -> Timer | None:
-    if table.report.wall_s or table.report.format in ("PETSc", "Kokkos"):
+    if table.report.wall_s or table.report.format in ("PETSc", "Kokkos", "icon4py"):
         return None
     for usual in (name, means.STEP, timer_tree.TOTAL_TIMER):
         if usual and usual in table.by_name:

@@ -61,6 +61,8 @@ def places_s(gap: comparison.Gap) -> dict[str, float]:
         parts = [(pair.name, pair.self_gap_per_step_s) for pair in gap.timers]
     if not any(part_s for _, part_s in parts):  # Without a tree there are no self times, but PETSc's stages add up.
         outermost = [pair for pair in gap.timers if pair.parent is None and pair.name != gap.scope]
+        if len(outermost) == 1:  # The only stage says nothing, but its events do.
+            outermost = [pair for pair in gap.timers if pair.parent == outermost[0].name] or outermost
         parts = [(pair.name, pair.gap_per_step_s) for pair in outermost]
     gaps_s: dict[str, float] = collections.defaultdict(float)
     for name, part_s in parts:
