@@ -59,9 +59,17 @@ def execute(options: argparse.Namespace) -> int:
         output.show(options, compared, lambda: run_text.lines(compared))
     elif isinstance(compared, log_launches.RepeatedGap):
         output.show(options, compared, lambda: launch_text.of_logs(compared))
-    else:
-        return 1 if _judge_reports(compared, options) else 0
-    return 1 if options.fail_above is not None and _fails(compared, options.fail_above) else 0
+    elif _judge_reports(compared, options):
+        return 1
+    if options.fail_above is None:
+        return 0
+    if isinstance(compared, comparison.Comparison | log_launches.RepeatedGap) and _fails(compared, options.fail_above):
+        return 1
+    if any(caveat.kind == "fewer-steps" for caveat in compared.warnings):
+        raise InputError(
+            "--fail-above cannot pass a candidate that ran fewer steps. Name the step's timer with --step."
+        )
+    return 0
 
 
 def _sides(options: argparse.Namespace) -> tuple[list[Path], list[Path]]:

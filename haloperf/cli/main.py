@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -41,6 +42,9 @@ class _Formatter(logging.Formatter):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
     _log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A batch job's locale may lack the letters of a name.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         arguments = _with_command(sys.argv[1:] if argv is None else argv)
         options = _parser(arguments[0]).parse_args(arguments)

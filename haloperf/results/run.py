@@ -27,7 +27,7 @@ WarningKind: TypeAlias = Literal[
     "partial", "ignored-variable", "unseen-variable", "unlike-cases", "unfinished",
     "unread-lines", "cut-off", "unknown-value", "missing-ranks", "first-call", "unmatched",
     "wrong-results", "regions", "other-steps", "assumed-neighbours", "gpu-timing",
-    "other-tables", "outside-step", "distorted", "assumed-ranks",
+    "other-tables", "outside-step", "fewer-steps", "distorted", "assumed-ranks",
     "unmodelled", "other-threads", "windows", "step-choice", "blocked",
 ]  # fmt: skip
 if TYPE_CHECKING:

@@ -190,6 +190,12 @@ def test_totals_of_runs_of_unlike_lengths_get_a_warning(compare):
     assert "--step advance" in warning["message"]
 
 
+def test_a_shorter_run_of_slower_steps_does_not_pass_the_gate(tmp_path):
+    runs = [toy_logs.gptl(("run", 1, s + 1), ("advance", steps, s)) for steps, s in ((200, 60), (100, 45))]
+    done = in_process(tmp_path, *runs)
+    assert (done.returncode, "ran fewer steps" in said(done)) == (2, True)
+
+
 def test_a_quicker_compilation_does_not_hide_a_slower_step_of_icon4py(tmp_path):
     before = (LOGS / "icon4py.log").read_text()
     after = before.replace(" 2.00000000", " 1.60000000").replace("0.04000000", "0.05000000")

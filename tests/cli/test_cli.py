@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import building, constructed, launching
+from tests.support import building, constructed, launching, toy_logs
 from tests.support.launching import SMALL, assert_fails_once, haloperf
 
 
@@ -130,3 +130,9 @@ def test_any_task_reports_an_error_of_its_own():
 
 def test_help_survives_the_removal_of_docstrings():
     assert "--gpu-buffers {staged,device}" in haloperf("run", "--help", env={"PYTHONOPTIMIZE": "2"}).stdout
+
+
+def test_a_name_that_the_locale_cannot_spell_is_printed(tmp_path):
+    log = toy_logs.saved(tmp_path, toy_logs.gptl(("Z\u00fcrich", 10, 5)))
+    done = launching.haloperf("table", log, env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "Z\u00fcrich" in done.stdout) == (0, True)

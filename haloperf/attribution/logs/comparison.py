@@ -324,7 +324,7 @@ def _unlike_lengths(matches: Sequence[timer_matching.Match], old: scopes.Scope, 
         f"The verdict is by totals, but {name} has {old_calls:,.0f} calls in the baseline and {new_calls:,.0f} in the "
         f"candidate. If the runs differ in length, --step {shlex.quote(name)} compares one call."
     )
-    return [run.Caveat(kind="unlike-cases", message=message)]
+    return [run.Caveat(kind="fewer-steps" if new_calls < old_calls else "unlike-cases", message=message)]
 
 
 def _unlike_scopes(old: scopes.Scope, new: scopes.Scope) -> list[run.Caveat]:
