@@ -15,6 +15,7 @@ from haloperf.attribution.runs import comparison, explanation
 from haloperf.attribution.sweeps import explanation as sweep_explanation
 from haloperf.calls import recorded
 from haloperf.errors import InputError
+from haloperf.prediction import forecast, scenario
 from haloperf.prediction.calibration import from_calls, from_logs, from_recording
 from haloperf.readers import detection, inputs
 from haloperf.results import compatibility, sweep, timer_report
@@ -101,6 +102,23 @@ def compare_timers(baseline: Timers, candidate: Timers, options: LogOptions) -> 
     old = log_comparison.Build(baseline.table, program_costs(baseline, options, other=candidate.table))
     new = log_comparison.Build(candidate.table, program_costs(candidate, options, other=baseline.table))
     return log_comparison.between(old, new, options.hints())
+
+
+def predict(paths: Sequence[Path], question: scenario.Question, step: str | None = None) -> forecast.Forecast:
+    """Predict from one run, or from one or two recordings of MPI calls."""
+    # Only this command needs the grids and the fitting, which take a while to load.
+    from haloperf.prediction import predictor
+    from haloperf.prediction.recorded import predictor as recorded_predictor
+
+    if len(paths) > 2:
+        raise InputError(f"Expected one run, or one or two recordings, got {len(paths)} paths.")
+    first, *others = opened = [inputs.open_run(path, step) for path in paths]
+    is_of_calls = isinstance(first, recorded.RecordedCalls)
+    if others or (is_of_calls and not question.keeps_placement(len(first.description.ranks))):
+        return recorded_predictor.predict(opened, question)
+    if question.scaling == "weak" or question.dimensions:
+        raise InputError("--scaling weak and --dimensions are for recordings of MPI calls. A replay keeps its grid.")
+    return predictor.predict(first, question)
 
 
 def calibrate(

@@ -10,7 +10,7 @@ from haloperf.prediction import predictor, scenario
 from haloperf.report.text import forecast
 from haloperf.results import run
 
-SUMMARY = "predict a stored run's step with planted faults or on other rank counts"
+SUMMARY = "predict the step of a run or a recording with planted faults or on other rank counts"
 EXAMPLE = "haloperf predict runs/r2b6 --ranks 8,16,64 --between-nodes 2us,25GB/s"
 
 _REACHES: tuple[run.Reach, ...] = ("within-node", "between-nodes")
@@ -20,7 +20,8 @@ _parse_count = values.within(int, 1, predictor.MOST_RANKS)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
-    parser.add_argument("path", type=Path, metavar="RUN", help="a run's folder")
+    meaning = "a run's folder, or one or two recordings of a program on different rank counts"
+    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help=meaning)
     values.add_inject(parser, "a change on top of the run")
     meaning = f"rank counts up to {predictor.MOST_RANKS:,} (default: the run's)"
     parser.add_argument("--ranks", type=_parse_counts, default=(), metavar="N,N,...", help=meaning)
@@ -28,20 +29,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for reach in _REACHES:
         meaning = "the cost of such messages: a latency and a bandwidth, or a run that measured it"
         parser.add_argument(f"--{reach}", dest=reach, type=values.name_or_path, metavar="2us,25GB/s|RUN", help=meaning)
+    meaning = "for recordings: whether the problem or a rank's part stays the same (default: measured, or else strong)"
+    parser.add_argument("--scaling", choices=("strong", "weak"), help=meaning)
+    meaning = "for recordings: along how many axes the problem is cut (default: as the messages show, or else 2)"
+    parser.add_argument("--dimensions", type=values.within(int, 1, 3), metavar="N", help=meaning)
     logs.add_step(parser)
     output.add_format(parser)
 
 
 def execute(options: argparse.Namespace) -> None:
     """Print the predictions."""
-    from haloperf.readers import inputs
+    from haloperf import dispatch
 
     links = {}
     for reach in _REACHES:
         if value := getattr(options, reach):
             links[reach] = _measured_link(reach, value) if Path(value).exists() else _stated_link(reach, value)
-    question = scenario.Question(options.inject, options.ranks, options.ranks_per_node, links)
-    answer = predictor.predict(inputs.open_run(options.path, options.step), question)
+    question = scenario.Question(
+        options.inject, options.ranks, options.ranks_per_node, links, options.scaling, options.dimensions
+    )
+    answer = dispatch.predict(options.paths, question, options.step)
     output.warn(answer.warnings)
     output.show(options, answer, lambda: forecast.lines(answer))
 

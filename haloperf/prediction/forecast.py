@@ -9,12 +9,17 @@ from haloperf.results import provenance, run, statistics
 # Twice the ranks pay while they make the step at least this many times as fast.
 PAYING_SPEEDUP: Final = 1.25
 
-# A partition is the run's own, one that was really made for other ranks, or one from the law for the halo's size.
-Origin: TypeAlias = Literal["measured", "real", "law"]
+# A partition is the run's own, one that was really made for other ranks, one from the law for the halo's size, or
+# one that is assumed from a recording's messages.
+Origin: TypeAlias = Literal["measured", "real", "law", "assumed"]
+InputOrigin: TypeAlias = Literal["measured", "supplied", "assumed"]
 
 
 class Prediction(run.Record, frozen=True):
-    """The step on one rank count. `speedup` and `efficiency` are against the run as it was measured."""
+    """The step on one rank count. `speedup` and `efficiency` are against the run as it was measured.
+
+    `blocks` is the grid of an assumed partition, such as "32 x 32", unless that is irregular.
+    """
 
     ranks: int
     nodes: int
@@ -23,6 +28,16 @@ class Prediction(run.Record, frozen=True):
     speedup: float
     efficiency: float
     causes_s: dict[causes.Cause, float | None]
+    blocks: str | None = None
+
+
+class Input(run.Record, frozen=True):
+    """One thing that a prediction from recordings rests on, and the option that changes it."""
+
+    name: str
+    value: str
+    origin: InputOrigin
+    option: str | None = None
 
 
 class Limit(run.Record, frozen=True):
@@ -55,3 +70,4 @@ class Forecast(provenance.Sourced, frozen=True):
     law_checks: tuple[LawCheck, ...]
     assumptions: tuple[str, ...]
     warnings: tuple[run.Caveat, ...]
+    inputs: tuple[Input, ...] = ()

@@ -12,14 +12,14 @@ def injected(schedule: Schedule, planted: faults.Faults, random: np.random.Gener
     """Plant faults in some blocks. As in a replay, latency and bandwidth act on halos and not on collectives."""
     schedule = schedule.lengthened(schedule.of_kind(Kind.LAUNCH), planted.host_s).changed(
         what_if.more_latency(planted.latency_s, in_collectives=False),
-        what_if.uneven_programs(_rank_factors(planted, schedule.layout.ranks), planted.jitter, random),
+        what_if.uneven_programs(rank_factors(planted, schedule.layout.ranks), planted.jitter, random),
     )
     if planted.limits_bandwidth:
         return schedule.changed(what_if.limited_bandwidth(planted.bytes_per_s))
     return schedule
 
 
-def _rank_factors(planted: faults.Faults, ranks: int) -> samples.Times:
+def rank_factors(planted: faults.Faults, ranks: int) -> samples.Times:
     """Return how many times as long each rank's programs take.
 
     A partition that stands for a larger one has fewer ranks. If two slow ranks then fall on one, the slower counts.

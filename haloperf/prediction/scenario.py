@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Final
+from typing import Final, Literal
 
 from haloperf import units
 from haloperf.attribution.runs import explanation
@@ -17,12 +17,21 @@ REACHES: Final[dict[run.Reach, str]] = {"within-node": "within a node", "between
 
 @dataclasses.dataclass(frozen=True)
 class Question:
-    """Without `ranks` or `ranks_per_node`, the run's own are meant. `links` replace or complete the measured ones."""
+    """Without `ranks` or `ranks_per_node`, the run's own are meant. `links` replace or complete the measured ones.
+
+    `scaling` and `dimensions` are for recordings, which need not show them.
+    """
 
     inject: Sequence[str] = ()
     ranks: Sequence[int] = ()
     ranks_per_node: int | None = None
     links: Mapping[run.Reach, run.Link] = dataclasses.field(default_factory=dict)
+    scaling: Literal["strong", "weak"] | None = None
+    dimensions: int | None = None
+
+    def keeps_placement(self, ranks: int) -> bool:
+        """Tell whether the question leaves a run on that many ranks as it was, but for faults."""
+        return set(self.ranks) <= {ranks} and not (self.links or self.ranks_per_node or self.scaling or self.dimensions)
 
 
 @dataclasses.dataclass(frozen=True)

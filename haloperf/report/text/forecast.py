@@ -1,5 +1,7 @@
 """Predictions, for people."""
 
+from collections.abc import Sequence
+
 from haloperf import units
 from haloperf.attribution import causes
 from haloperf.prediction import forecast
@@ -28,6 +30,7 @@ def lines(answer: forecast.Forecast) -> list[str]:
     return columns.joined(
         [
             [*columns.paragraph(start, "Run:      "), *columns.provenance(answer.measured, answer.modelled)],
+            _inputs(answer.inputs),
             ["Assumptions", *(line for text in answer.assumptions for line in columns.paragraph(text, "  - "))],
             [*columns.paragraph(title), *columns.aligned(rows, ">" * 10 + "<")],
             columns.paragraph(" ".join([*_limit(answer.limit), *checks])),
@@ -35,16 +38,29 @@ def lines(answer: forecast.Forecast) -> list[str]:
     )
 
 
+def _inputs(inputs: Sequence[forecast.Input]) -> list[str]:
+    rows = [[given.name, given.origin, given.value, given.option or ""] for given in inputs]
+    return ["Inputs", *columns.aligned(rows, "<<<<")] if rows else []
+
+
+def _step(prediction: forecast.Prediction) -> list[str]:
+    """Return the step and its interval, which reaches further up than down for an assumed partition."""
+    step = prediction.step
+    if prediction.partition != "assumed" or step.low_s is None or step.high_s is None:
+        return numbers.milliseconds(step)
+    return [f"{step.s * 1e3:.2f}", f"{step.low_s * 1e3:.2f} to {step.high_s * 1e3:.2f}"]
+
+
 def _row(prediction: forecast.Prediction) -> list[str]:
     causes_s = [prediction.causes_s[cause] for cause in _SHOWN]
     return [
         f"{prediction.ranks:,}",
         f"{prediction.nodes:,}",
-        *numbers.milliseconds(prediction.step),
+        *_step(prediction),
         f"{prediction.speedup:.2f}",
         numbers.percent(prediction.efficiency, decimals=0),
         *("unknown" if cause_s is None else f"{cause_s * 1e3:z.2f}" for cause_s in causes_s),
-        prediction.partition,
+        prediction.blocks or prediction.partition,
     ]
 
 

@@ -1,0 +1,154 @@
+"""What the exchanges and collectives of recorded stages cost on other ranks and nodes."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from haloperf.prediction.recorded import decomposition, links
+from haloperf.prediction.recorded.stages import Ending
+from haloperf.results import faults, run, samples, trace
+from haloperf.simulation import network
+
+
+class Placement(NamedTuple):
+    """Some ranks with their neighbours, their nodes and their links."""
+
+    graph: decomposition.Graph
+    nodes: trace.Indices
+    links: Mapping[run.Reach, run.Link]
+
+    @property
+    def ranks(self) -> int:
+        """Count the ranks."""
+        return len(self.nodes)
+
+    @property
+    def node_count(self) -> int:
+        """Count the nodes."""
+        return int(self.nodes.max()) + 1
+
+    @property
+    def crosses_nodes(self) -> trace.Mask:
+        """Mark the graph's messages that go from one node to another."""
+        return np.asarray(self.nodes[self.graph.senders] != self.nodes[self.graph.receivers])
+
+    @property
+    def neighbours(self) -> samples.Times:
+        """Count each rank's neighbours."""
+        return np.bincount(self.graph.receivers, minlength=self.ranks).astype(float)
+
+    def received(self, chosen: trace.Mask | slice = slice(None)) -> samples.Times:
+        """Add up the sizes of some of the graph's messages for each receiver."""
+        return trace.summed(self.graph.receivers[chosen], self.graph.sizes[chosen], self.ranks)
+
+
+class Costs(NamedTuple):
+    """See `lockstep.Costs`."""
+
+    pack_s: samples.Times
+    post_s: samples.Times
+    flight_s: samples.Times
+    wait_s: samples.Times
+
+
+@dataclasses.dataclass(frozen=True)
+class Carrier:
+    """Carries recorded stages over from `old` to `new`, where a rank has `load` times as much of the problem.
+
+    `table` has the axes (stage, recorded rank), and all results have (stage, new rank).
+    """
+
+    table: trace.Table
+    old: Placement
+    new: Placement
+    load: float
+    planted: faults.Faults
+
+    def costs(self) -> Costs:
+        """Packing follows the bytes, posting the neighbours, and the rest the links."""
+        is_exchange = self.table["ending"][:, :1] == Ending.EXCHANGE
+        halo_growth = _against_mean(self.new.received(), self.old.received())
+        # Sends that are waited for in another stage are posted in one that ends in a collective or in nothing.
+        post_growth = _against_mean(self.new.neighbours, self.old.neighbours)
+        whole_s = np.where(is_exchange, self._exchanges_s(), self._collectives_s())
+        exposed_s = np.where(is_exchange, self._exposed_shares(), 1) * whole_s
+        return Costs(
+            pack_s=self._mean("pack_s") * halo_growth,
+            post_s=self._mean("post_s") * post_growth,
+            flight_s=np.maximum(whole_s - exposed_s, 0) + np.where(is_exchange, self._injected_s(whole_s), 0),
+            wait_s=exposed_s,
+        )
+
+    def _mean(self, column: str) -> samples.Times:
+        return np.asarray(self.table[column].mean(axis=1, keepdims=True))
+
+    def _rounds(self, placement: Placement) -> samples.Times:
+        """A rank that takes its neighbours in turn needs more rounds for more of them."""
+        rounds = np.maximum(self.table["rounds"].max(axis=1, keepdims=True), 1)
+        takes_turns = self.table["takes_turns"].all(axis=1, keepdims=True)
+        growth = placement.neighbours.max() / max(1, self.old.neighbours.max())
+        return np.asarray(np.maximum(np.where(takes_turns, rounds * growth, rounds), 1))
+
+    @property
+    def _bytes_per_size(self) -> samples.Times:
+        """Return what one unit of the graph's sizes is in each stage."""
+        stage_bytes = (self.table["within_bytes"] + self.table["between_bytes"]).sum(axis=1, keepdims=True)
+        return np.asarray(stage_bytes / (self.old.graph.sizes.sum() or 1))
+
+    def _on_links_s(self, placement: Placement) -> samples.Times:
+        """Return the time of each exchange on the slower of a rank's two links."""
+        crosses, rounds, nodes = placement.crosses_nodes, self._rounds(placement), placement.nodes
+        within, between = placement.received(~crosses), placement.received(crosses)
+        node_sizes = trace.summed(nodes, between, placement.node_count)[nodes]
+        round_s = np.zeros((len(self.table), placement.ranks))
+        reach: run.Reach
+        for reach, own, load in ((links.WITHIN, within, within), (links.BETWEEN, between, node_sizes)):
+            link_s = network.message_s(placement.links[reach], self._bytes_per_size * load / rounds)
+            round_s = np.maximum(round_s, np.where(own > 0, link_s, 0))
+        return np.asarray(rounds * round_s)
+
+    def _exchanges_s(self) -> samples.Times:
+        """A wait that receives nothing stays as it is."""
+        return np.where(self._mean("messages") > 0, self._on_links_s(self.new), self._mean("wait_s"))
+
+    def _exposed_shares(self) -> samples.Times:
+        """Return how much of an exchange passes inside its wait. Under overlap, the rest passed during the work."""
+        whole_s = self._on_links_s(self.old).mean(axis=1, keepdims=True)
+        shares = np.divide(self._mean("wait_s"), whole_s, out=np.ones_like(whole_s), where=whole_s > 0)
+        return np.where(self._mean("may_be_hidden") > 0.5, shares, 1)
+
+    def _injected_s(self, whole_s: samples.Times) -> samples.Times:
+        """Return what the planted faults add to each exchange."""
+        rounds, graph = self._rounds(self.new), self.new.graph
+        largest = np.zeros(self.new.ranks)
+        np.maximum.at(largest, graph.receivers, graph.sizes)
+        takes_turns = self.table["takes_turns"].all(axis=1, keepdims=True)
+        least_s = self._bytes_per_size * np.where(takes_turns, self.new.received(), largest) / self.planted.bytes_per_s
+        return np.asarray(rounds * self.planted.latency_s + np.maximum(least_s - whole_s, 0))
+
+    def _collectives_s(self) -> samples.Times:
+        """The rounds follow the links. What a collective took beyond them grows as its data does."""
+        old, new = self.old, self.new
+        if new.ranks == 1:
+            return np.zeros((len(self.table), 1))
+        old_s, new_s = (links.tree_s(at.links, at.ranks, at.node_count) for at in (old, new))
+        rest_s = self._mean("wait_s") - old_s
+        depth_growth = math.ceil(math.log2(new.ranks)) / math.ceil(math.log2(old.ranks))
+        others_growth = (new.ranks - 1) / (old.ranks - 1)
+        endings = self.table["ending"][:, :1]
+        growth = np.select(
+            [(endings == Ending.GATHER) & (rest_s > 0), (endings == Ending.ALL_TO_ALL) & (rest_s > 0)],
+            [others_growth * self.load, self.load],
+            depth_growth,
+        )
+        latency_s = new.links[links.BETWEEN if new.node_count > 1 else links.WITHIN].times_s[0]
+        more_messages = max(0, new.ranks - old.ranks)
+        whole_s = new_s + rest_s * growth + np.where(endings == Ending.ALL_TO_ALL, more_messages * latency_s, 0)
+        return np.asarray(np.maximum(whole_s, 0))
+
+
+def _against_mean(new: samples.Times, old: samples.Times) -> samples.Times:
+    return new / old.mean() if old.any() else np.ones_like(new)

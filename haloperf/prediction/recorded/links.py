@@ -1,0 +1,153 @@
+"""What messages cost within and between nodes, as far as recordings show it.
+
+A link is the time of one round of an exchange by its *load*. Within a node that is the bytes which the rank receives.
+Between nodes it is the bytes which all ranks of its node receive from other nodes, since they share one connection.
+A rank is held up by the slower of its two links.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Final, NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from haloperf.prediction.recorded import stages
+from haloperf.prediction.recorded.stages import Ending
+from haloperf.results import run, samples, trace
+
+WITHIN: Final = "within-node"
+BETWEEN: Final = "between-nodes"
+# At about this size, latency and bytes take equally long on today's networks: 2 us at 10 GB/s.
+_USUAL_HALF_SIZE_BYTES = 20_000
+_SIZES_PER_DOUBLING = 2
+# A round within a node takes between nothing and as long as one between nodes. Where it was not seen, take the middle.
+_UNSEEN_ROUND_SHARE = 0.5
+
+
+class Fit(NamedTuple):
+    """A link, and whether the recordings really showed its two parts."""
+
+    link: run.Link
+    shows_latency: bool
+    shows_bandwidth: bool
+    may_be_hidden: bool  # Only overlapped exchanges used it, so it may be slower than it looked.
+
+
+class Loads(NamedTuple):
+    """The load on each link in each round, with the axes (stage, rank). It is NaN if the rank does not use the link."""
+
+    within_bytes: samples.Times
+    between_bytes: samples.Times
+
+
+def loads_of(table: trace.Table, nodes: trace.Indices) -> Loads:
+    """Return the loads of recorded stages."""
+    rounds = np.maximum(table["rounds"].max(axis=1, keepdims=True), 1)
+    crosses = table["crosses_nodes"] > 0
+    uses_within = (table["messages"] > 0) & (~crosses | (table["within_bytes"] > 0))
+    node_bytes = np.array([trace.summed(nodes, of_stage, len(nodes))[nodes] for of_stage in table["between_bytes"]])
+    return Loads(
+        np.where(uses_within, table["within_bytes"] / rounds, np.nan), np.where(crosses, node_bytes / rounds, np.nan)
+    )
+
+
+def tree_rounds(ranks: int, nodes: int) -> dict[run.Reach, int]:
+    """Count the rounds of a collective on each link: one for each doubling of the nodes, and the rest within them."""
+    between = math.ceil(math.log2(nodes))
+    return {WITHIN: max(0, math.ceil(math.log2(ranks)) - between), BETWEEN: between}
+
+
+def tree_s(links: Mapping[run.Reach, run.Link], ranks: int, nodes: int) -> float:
+    """Return the time of a collective without data."""
+    return sum(rounds * links[reach].times_s[0] for reach, rounds in tree_rounds(ranks, nodes).items())
+
+
+def fitted(recordings: Sequence[stages.Stages]) -> dict[run.Reach, Fit]:
+    """Fit the links that any of the recordings used. The last is the largest."""
+    rounds_s = _collective_rounds_s(recordings)
+    fits = {}
+    reach: run.Reach
+    for reach in (WITHIN, BETWEEN):
+        points = np.hstack([_points(recording, reach) for recording in recordings])
+        is_exposed = points[2] == 0
+        is_hidden = bool(points.size) and not is_exposed.any()
+        if points.size:
+            sizes_bytes, times_s, _ = points if is_hidden else points[:, is_exposed]
+            fits[reach] = _through(sizes_bytes, times_s, rounds_s.get(reach), may_be_hidden=is_hidden)
+        elif reach in rounds_s:
+            times_s = rounds_s[reach] * np.array([1, 2])
+            link = run.Link((0, _USUAL_HALF_SIZE_BYTES), tuple(times_s.tolist()))
+            fits[reach] = Fit(link, shows_latency=True, shows_bandwidth=False, may_be_hidden=False)
+    return fits
+
+
+def stand_in(fits: Mapping[run.Reach, run.Link], reach: run.Reach) -> run.Link:
+    """Make a link that nobody measured from the other one."""
+    if reach == BETWEEN:
+        return fits[WITHIN]
+    other = fits[BETWEEN]
+    saved_s = (1 - _UNSEEN_ROUND_SHARE) * other.times_s[0]
+    return run.Link(other.sizes_bytes, tuple(time_s - saved_s for time_s in other.times_s))
+
+
+def _points(recording: stages.Stages, reach: run.Reach) -> samples.Times:
+    """Return three rows: the load and the time of each exchange's rounds on a link, and whether work may hide them."""
+    table = recording.table
+    table = table[table["ending"][:, 0] == Ending.EXCHANGE]
+    if not len(table):
+        return np.zeros((3, 0))
+    loads = loads_of(table, recording.nodes)
+    crosses = ~np.isnan(loads.between_bytes)
+    # A rank that uses both links shows only the one between nodes.
+    shows = crosses if reach == BETWEEN else ~crosses & ~np.isnan(loads.within_bytes)
+    has_any = shows.any(axis=1)
+    table, shows = table[has_any], shows[has_any]
+    load_bytes = (loads.between_bytes if reach == BETWEEN else loads.within_bytes)[has_any]
+    round_s = table["wait_s"] / np.maximum(table["rounds"].max(axis=1, keepdims=True), 1)
+    means = [np.mean(values, axis=1, where=shows) for values in (load_bytes, round_s, table["may_be_hidden"])]
+    return np.array([means[0], means[1], means[2] > 0.5])
+
+
+def _collective_rounds_s(recordings: Sequence[stages.Stages]) -> dict[run.Reach, float]:
+    """Work out the time of a round on each link from the small collectives of all ranks."""
+    rounds_s: dict[run.Reach, float] = {}
+    for recording in recordings:
+        table = recording.table
+        is_plain = (table["ending"] == Ending.TREE) & (table["is_partial"] == 0) & (table["may_be_hidden"] == 0)
+        times_s = table["wait_s"][is_plain.all(axis=1)].mean(axis=1)
+        if not len(times_s):
+            continue
+        # The quicker ones carry the least data, and met no busy core.
+        whole_s = float(np.quantile(times_s, 0.25))
+        rounds = tree_rounds(recording.ranks, len(np.unique(recording.nodes)))
+        if not rounds[BETWEEN]:
+            rounds_s[WITHIN] = whole_s / rounds[WITHIN]
+        elif WITHIN in rounds_s:
+            rest_s = whole_s - rounds[WITHIN] * rounds_s[WITHIN]
+            rounds_s[BETWEEN] = max(rest_s / rounds[BETWEEN], whole_s / sum(rounds.values()))
+        else:
+            rounds_s[BETWEEN] = whole_s / (rounds[BETWEEN] + _UNSEEN_ROUND_SHARE * rounds[WITHIN])
+    return rounds_s
+
+
+def _through(sizes_bytes: samples.Times, times_s: samples.Times, round_s: float | None, *, may_be_hidden: bool) -> Fit:
+    """Lay a rising curve through the mean time of each size, from the latency on."""
+    sizes_bytes = np.maximum(sizes_bytes, 1)
+    _, groups, counts = np.unique(
+        np.round(np.log2(sizes_bytes) * _SIZES_PER_DOUBLING), return_inverse=True, return_counts=True
+    )
+    sizes, firsts = np.unique(np.round(np.bincount(groups, sizes_bytes) / counts), return_index=True)
+    means_s = optimize.isotonic_regression(np.bincount(groups, times_s) / counts, weights=counts).x[firsts]
+
+    shows_latency = round_s is not None or sizes[0] < _USUAL_HALF_SIZE_BYTES / 10
+    latency_s = means_s[0] * _USUAL_HALF_SIZE_BYTES / (_USUAL_HALF_SIZE_BYTES + sizes[0])
+    if round_s is not None:
+        latency_s = round_s if may_be_hidden else min(round_s, means_s[0])
+    elif not shows_latency and sizes[-1] > 1.5 * sizes[0]:
+        fixed_s = np.polyfit(sizes, means_s, 1, w=1 / sizes)[1]
+        if fixed_s > 0:
+            latency_s, shows_latency = min(fixed_s, means_s[0]), True
+    link = run.Link((0, *map(int, sizes)), (float(latency_s), *np.maximum(means_s, latency_s).tolist()))
+    shows_bandwidth = sizes[-1] >= _USUAL_HALF_SIZE_BYTES / 10 and not may_be_hidden
+    return Fit(link, bool(shows_latency), bool(shows_bandwidth), may_be_hidden)
