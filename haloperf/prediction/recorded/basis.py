@@ -70,7 +70,7 @@ class Recording:
     @property
     def bytes_per_step(self) -> float:
         """Return what all ranks receive in a step."""
-        return float(self.stages.by_step("within_bytes", "between_bytes").sum(axis=1).mean())
+        return float(self.stages.by_step("size_bytes").sum(axis=1).mean())
 
     def _usual_s(self, columns: Sequence[str]) -> samples.Times:
         is_usual = np.arange(self.ranks) != self.analysis.late_rank

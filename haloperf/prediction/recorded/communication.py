@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from haloperf.prediction.recorded import decomposition, links
+from haloperf.prediction.recorded import decomposition, in_flight, links
 from haloperf.prediction.recorded.stages import Ending
 from haloperf.results import faults, run, samples, trace
 from haloperf.simulation import network
+
+# The load decides how long a transfer takes, and that decides which messages meet. A few turns settle both.
+_REFINEMENTS = 4
 
 
 class Placement(NamedTuple):
@@ -40,9 +43,9 @@ class Placement(NamedTuple):
         """Count each rank's neighbours."""
         return np.bincount(self.graph.receivers, minlength=self.ranks).astype(float)
 
-    def received(self, chosen: trace.Mask | slice = slice(None)) -> samples.Times:
-        """Add up the sizes of some of the graph's messages for each receiver."""
-        return trace.summed(self.graph.receivers[chosen], self.graph.sizes[chosen], self.ranks)
+    def received(self) -> samples.Times:
+        """Add up the sizes of the graph's messages for each receiver."""
+        return trace.summed(self.graph.receivers, self.graph.sizes, self.ranks)
 
 
 class Costs(NamedTuple):
@@ -67,13 +70,16 @@ class Carrier:
     load: float
     planted: faults.Faults
 
-    def costs(self) -> Costs:
-        """Packing follows the bytes, posting the neighbours, and the rest the links."""
+    def costs(self, posted_s: samples.Times | None = None) -> Costs:
+        """Packing follows the bytes, posting the neighbours, and the rest the links.
+
+        `posted_s` says when the ranks post, and so which messages meet on a link. Without it, all do.
+        """
         is_exchange = self.table["ending"][:, :1] == Ending.EXCHANGE
         halo_growth = _against_mean(self.new.received(), self.old.received())
         # Sends that are waited for in another stage are posted in one that ends in a collective or in nothing.
         post_growth = _against_mean(self.new.neighbours, self.old.neighbours)
-        whole_s = np.where(is_exchange, self._exchanges_s(), self._collectives_s())
+        whole_s = np.where(is_exchange, self._exchanges_s(posted_s), self._collectives_s())
         exposed_s = np.where(is_exchange, self._exposed_shares(), 1) * whole_s
         return Costs(
             pack_s=self._mean("pack_s") * halo_growth,
@@ -85,34 +91,64 @@ class Carrier:
     def _mean(self, column: str) -> samples.Times:
         return np.asarray(self.table[column].mean(axis=1, keepdims=True))
 
+    @property
+    def _takes_turns(self) -> trace.Mask:
+        return np.asarray(self.table["takes_turns"].all(axis=1, keepdims=True))
+
     def _rounds(self, placement: Placement) -> samples.Times:
         """A rank that takes its neighbours in turn needs more rounds for more of them."""
         rounds = np.maximum(self.table["rounds"].max(axis=1, keepdims=True), 1)
-        takes_turns = self.table["takes_turns"].all(axis=1, keepdims=True)
         growth = placement.neighbours.max() / max(1, self.old.neighbours.max())
-        return np.asarray(np.maximum(np.where(takes_turns, rounds * growth, rounds), 1))
+        return np.asarray(np.maximum(np.where(self._takes_turns, rounds * growth, rounds), 1))
 
     @property
     def _bytes_per_size(self) -> samples.Times:
         """Return what one unit of the graph's sizes is in each stage."""
-        stage_bytes = (self.table["within_bytes"] + self.table["between_bytes"]).sum(axis=1, keepdims=True)
+        stage_bytes = self.table["size_bytes"].sum(axis=1, keepdims=True)
         return np.asarray(stage_bytes / (self.old.graph.sizes.sum() or 1))
 
-    def _on_links_s(self, placement: Placement) -> samples.Times:
-        """Return the time of each exchange on the slower of a rank's two links."""
-        crosses, rounds, nodes = placement.crosses_nodes, self._rounds(placement), placement.nodes
-        within, between = placement.received(~crosses), placement.received(crosses)
-        node_sizes = trace.summed(nodes, between, placement.node_count)[nodes]
-        round_s = np.zeros((len(self.table), placement.ranks))
-        reach: run.Reach
-        for reach, own, load in ((links.WITHIN, within, within), (links.BETWEEN, between, node_sizes)):
-            link_s = network.message_s(placement.links[reach], self._bytes_per_size * load / rounds)
-            round_s = np.maximum(round_s, np.where(own > 0, link_s, 0))
-        return np.asarray(rounds * round_s)
+    def _on_links_s(self, placement: Placement, posted_s: samples.Times | None = None) -> samples.Times:
+        """Return how long each exchange takes from the moment when its last message is ready."""
+        shape = len(self.table), placement.ranks
+        posted_s = np.zeros(shape) if posted_s is None else posted_s - posted_s.min(axis=1, keepdims=True)
+        (within_at_s, within_s), (between_at_s, between_s) = (
+            self._on_link_s(placement, reach, posted_s) for reach in (links.WITHIN, links.BETWEEN)
+        )
+        side_by_side_s = np.maximum(within_at_s + within_s, between_at_s + between_s)
+        side_by_side_s -= np.maximum(within_at_s, between_at_s)
+        return np.where(self._takes_turns, within_s + between_s, side_by_side_s)
 
-    def _exchanges_s(self) -> samples.Times:
+    def _on_link_s(
+        self, placement: Placement, reach: run.Reach, posted_s: samples.Times
+    ) -> tuple[samples.Times, samples.Times]:
+        """Return when each rank's last message on one link is ready, and how long the link takes from then on."""
+        graph, link = placement.graph, placement.links[reach]
+        chosen = np.flatnonzero(placement.crosses_nodes == (reach == links.BETWEEN))
+        chosen = chosen[np.argsort(graph.receivers[chosen], kind="stable")]
+        last_s, time_s = np.zeros((2, *posted_s.shape))
+        if not len(chosen):
+            return last_s, time_s
+        receivers = graph.receivers[chosen]
+        users, firsts, counts = np.unique(receivers, return_index=True, return_counts=True)
+        ready_s = np.maximum(posted_s[:, graph.senders[chosen]], posted_s[:, receivers])
+        last_s[:, users] = np.maximum.reduceat(ready_s, firsts, axis=1)
+
+        # Each stage has links of its own, so that all stages are worked out at once.
+        link_numbers = placement.nodes if reach == links.BETWEEN else np.arange(placement.ranks)
+        link_numbers = link_numbers + placement.ranks * np.arange(len(posted_s))[:, None]
+        size_bytes = self._bytes_per_size * graph.sizes[chosen]
+        flying = in_flight.Messages(link_numbers[:, receivers].ravel(), ready_s.ravel(), size_bytes.ravel())
+        rounds = self._rounds(placement) * np.where(self._takes_turns, counts / placement.neighbours.max(), 1)
+        transfer_s = np.full(rounds.shape, np.inf)
+        for _ in range(_REFINEMENTS):
+            load_bytes = flying.load_bytes(link_numbers[:, users], last_s[:, users], transfer_s)
+            transfer_s = rounds * network.message_s(link, load_bytes / rounds)
+        time_s[:, users] = transfer_s
+        return last_s, time_s
+
+    def _exchanges_s(self, posted_s: samples.Times | None) -> samples.Times:
         """A wait that receives nothing stays as it is."""
-        return np.where(self._mean("messages") > 0, self._on_links_s(self.new), self._mean("wait_s"))
+        return np.where(self._mean("messages") > 0, self._on_links_s(self.new, posted_s), self._mean("wait_s"))
 
     def _exposed_shares(self) -> samples.Times:
         """Return how much of an exchange passes inside its wait. Under overlap, the rest passed during the work."""
@@ -125,8 +161,9 @@ class Carrier:
         rounds, graph = self._rounds(self.new), self.new.graph
         largest = np.zeros(self.new.ranks)
         np.maximum.at(largest, graph.receivers, graph.sizes)
-        takes_turns = self.table["takes_turns"].all(axis=1, keepdims=True)
-        least_s = self._bytes_per_size * np.where(takes_turns, self.new.received(), largest) / self.planted.bytes_per_s
+        least_s = (
+            self._bytes_per_size * np.where(self._takes_turns, self.new.received(), largest) / self.planted.bytes_per_s
+        )
         return np.asarray(rounds * self.planted.latency_s + np.maximum(least_s - whole_s, 0))
 
     def _collectives_s(self) -> samples.Times:

@@ -1,8 +1,7 @@
 """What messages cost within and between nodes, as far as recordings show it.
 
-A link is the time of one round of an exchange by its *load*. Within a node that is the bytes which the rank receives.
-Between nodes it is the bytes which all ranks of its node receive from other nodes, since they share one connection.
-A rank is held up by the slower of its two links.
+A link is the time of one round of an exchange by its *load*, the bytes in flight. Within a node those are the rank's own.
+Between nodes they are all that its node receives from other nodes, since the ranks share one connection.
 """
 
 import math
@@ -14,7 +13,7 @@ from scipy import optimize
 
 from haloperf.prediction.recorded import stages
 from haloperf.prediction.recorded.stages import Ending
-from haloperf.results import run, samples, trace
+from haloperf.results import run, samples
 
 WITHIN: Final = "within-node"
 BETWEEN: Final = "between-nodes"
@@ -32,24 +31,6 @@ class Fit(NamedTuple):
     shows_latency: bool
     shows_bandwidth: bool
     may_be_hidden: bool  # Only overlapped exchanges used it, so it may be slower than it looked.
-
-
-class Loads(NamedTuple):
-    """The load on each link in each round, with the axes (stage, rank). It is NaN if the rank does not use the link."""
-
-    within_bytes: samples.Times
-    between_bytes: samples.Times
-
-
-def loads_of(table: trace.Table, nodes: trace.Indices) -> Loads:
-    """Return the loads of recorded stages."""
-    rounds = np.maximum(table["rounds"].max(axis=1, keepdims=True), 1)
-    crosses = table["crosses_nodes"] > 0
-    uses_within = (table["messages"] > 0) & (~crosses | (table["within_bytes"] > 0))
-    node_bytes = np.array([trace.summed(nodes, of_stage, len(nodes))[nodes] for of_stage in table["between_bytes"]])
-    return Loads(
-        np.where(uses_within, table["within_bytes"] / rounds, np.nan), np.where(crosses, node_bytes / rounds, np.nan)
-    )
 
 
 def tree_rounds(ranks: int, nodes: int) -> dict[run.Reach, int]:
@@ -92,21 +73,12 @@ def stand_in(fits: Mapping[run.Reach, run.Link], reach: run.Reach) -> run.Link:
 
 
 def _points(recording: stages.Stages, reach: run.Reach) -> samples.Times:
-    """Return three rows: the load and the time of each exchange's rounds on a link, and whether work may hide them."""
-    table = recording.table
-    table = table[table["ending"][:, 0] == Ending.EXCHANGE]
-    if not len(table):
-        return np.zeros((3, 0))
-    loads = loads_of(table, recording.nodes)
-    crosses = ~np.isnan(loads.between_bytes)
-    # A rank that uses both links shows only the one between nodes.
-    shows = crosses if reach == BETWEEN else ~crosses & ~np.isnan(loads.within_bytes)
-    has_any = shows.any(axis=1)
-    table, shows = table[has_any], shows[has_any]
-    load_bytes = (loads.between_bytes if reach == BETWEEN else loads.within_bytes)[has_any]
-    round_s = table["wait_s"] / np.maximum(table["rounds"].max(axis=1, keepdims=True), 1)
-    means = [np.mean(values, axis=1, where=shows) for values in (load_bytes, round_s, table["may_be_hidden"])]
-    return np.array([means[0], means[1], means[2] > 0.5])
+    """Return three rows: the load and the time of each round on a link, and whether work may hide them."""
+    rounds = recording.rounds
+    # A rank that uses both links shows the one between nodes at best.
+    rounds = rounds[rounds["ends_between"] > 0 if reach == BETWEEN else rounds["crosses_nodes"] == 0]
+    load_bytes = rounds["between_bytes" if reach == BETWEEN else "within_bytes"]
+    return np.array([load_bytes, rounds["time_s"], rounds["may_be_hidden"]])
 
 
 def _collective_rounds_s(recordings: Sequence[stages.Stages]) -> dict[run.Reach, float]:

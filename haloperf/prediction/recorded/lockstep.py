@@ -65,6 +65,12 @@ def wired(graph: decomposition.Graph, nodes: trace.Indices) -> wiring.Wiring:
     return stage
 
 
+def posted_s(steps: schedule.Schedule, costs: Costs) -> samples.Times:
+    """Return when each rank posts its messages in each stage."""
+    stage_s = steps.rank_step_s()
+    return np.asarray(np.cumsum(stage_s, axis=0) - stage_s + costs.python_s + costs.compute_s + costs.pack_s)
+
+
 def schedule_of(stage: wiring.Wiring, endings: samples.Times, costs: Costs) -> schedule.Schedule:
     """Return one block with a cycle for each stage."""
     acts = {_WAIT: endings == Ending.EXCHANGE, _COLLECTIVE: endings > Ending.EXCHANGE}

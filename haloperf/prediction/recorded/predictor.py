@@ -16,13 +16,13 @@ from haloperf.prediction.recorded import basis, communication, lockstep, stateme
 from haloperf.prediction.scenario import Question
 from haloperf.results import faults, provenance, samples, statistics, trace
 from haloperf.results.measurement import Measurement
-from haloperf.simulation import what_if
 from haloperf.simulation.schedule import Schedule
 
 # These bound the time and the memory. Each counts stages times ranks.
-_WANTED_SIZE = 1_000_000
-_DOUBLING_SIZE = 100_000
-_LARGEST_STEP = 6_000_000
+_WANTED_SIZE = 150_000
+_DOUBLING_SIZE = 20_000
+_LARGEST_STEP = 1_000_000
+_REFINEMENTS = 2  # The costs of messages depend on when the ranks post, which depends on those costs.
 _WORST_MISFIT = 0.25  # Of the recorded step.
 
 
@@ -143,12 +143,12 @@ class _Predictor:
         return _Sample(numbers, np.concatenate(steps), trace.starts_of(np.array([len(step) for step in steps])))
 
     def _as_recorded_s(self, sample: _Sample) -> samples.Times:
-        (steps,) = self._schedules(sample, self._old, faults.Faults(), [False])
+        steps, _ = self._schedules(sample, self._old, faults.Faults())
         return sample.by_step(steps.step_s())
 
     def _simulated(self, ranks: int, size: int) -> forecast.Prediction:
         new, sample = self._basis.placement(ranks), self._sample(ranks, size)
-        calm, spiky = self._schedules(sample, new, self._planted, [False, True])
+        calm, spiky = self._schedules(sample, new, self._planted)
         rungs_s = sample.by_step(causes.ladder(calm, causes.compute_s(calm)))
         # The same steps on the recorded ranks show what the model and the sample lack.
         correction = (self._analysis.step.s - self._unknown_s) / self._as_recorded_s(sample).mean()
@@ -163,33 +163,42 @@ class _Predictor:
         return self._described(ranks, new.node_count, "assumed", self._range(ranks, split_s, spikes_s), causes_s, shape)
 
     def _schedules(
-        self, sample: _Sample, new: communication.Placement, planted: faults.Faults, spikes: Sequence[bool]
-    ) -> list[Schedule]:
-        """Return the sample's steps on some ranks, for each choice of whether spikes hit all of them."""
-        known, ranks, late_rank = self._basis, new.ranks, self._analysis.late_rank
-        load = self._large.ranks / ranks if known.is_strong else 1.0
-        messages = communication.Carrier(sample.table, self._old, new, load, planted).costs()
-        donors = work.Donors.of(ranks, self._large.ranks, late_rank)
-        stage = lockstep.wired(new.graph, new.nodes)
-        uneven = what_if.uneven_programs(
-            injection.rank_factors(planted, ranks), planted.jitter, np.random.default_rng(0)
+        self, sample: _Sample, new: communication.Placement, planted: faults.Faults
+    ) -> tuple[Schedule, Schedule]:
+        """Return the sample's steps on some ranks: with as many spikes as were recorded, and with spikes on all."""
+        load = self._large.ranks / new.ranks if self._basis.is_strong else 1.0
+        carrier = communication.Carrier(sample.table, self._old, new, load, planted)
+        schedule_of = functools.partial(
+            lockstep.schedule_of, lockstep.wired(new.graph, new.nodes), sample.table["ending"][:, 0]
         )
+        calm_s = self._work_s(sample, new.ranks, planted, spikes_everywhere=False)
+        costs = lockstep.Costs(**calm_s, **carrier.costs()._asdict())
+        for _ in range(_REFINEMENTS):
+            costs = costs._replace(**carrier.costs(lockstep.posted_s(schedule_of(costs), costs))._asdict())
+        spiky_s = self._work_s(sample, new.ranks, planted, spikes_everywhere=True)
+        return schedule_of(costs), schedule_of(costs._replace(**spiky_s))
 
-        def work_s(column: str, *, spikes_everywhere: bool) -> samples.Times:
-            factor = (known.compute if column in basis.COMPUTE else known.python).factor(ranks)
+    def _work_s(
+        self, sample: _Sample, ranks: int, planted: faults.Faults, *, spikes_everywhere: bool
+    ) -> dict[str, samples.Times]:
+        """Return each column of work, with the axes (stage, new rank)."""
+        known, late_rank = self._basis, self._analysis.late_rank
+        donors = work.Donors.of(ranks, self._large.ranks, late_rank)
+        random = np.random.default_rng(1)
+        times_s = {}
+        for column, parts in self._parts.items():
+            is_compute = column in basis.COMPUTE
+            factor = (known.compute if is_compute else known.python).factor(ranks)
             lead_factors = np.full(ranks, factor)
-            if column in basis.COMPUTE and known.measured_lead:
+            if is_compute and known.measured_lead:
                 lead_factors[donors.ranks == late_rank] = known.measured_lead.factor(ranks)
-            steps = [self._parts[column][number] for number in sample.numbers]
-            return work.handed_out(steps, donors, factor, lead_factors, spikes_everywhere=spikes_everywhere)
-
-        schedules = []
-        for everywhere in spikes:
-            times_s = {column: work_s(column, spikes_everywhere=everywhere) for column in self._parts}
-            times_s["python_s"] += planted.host_s * sample.table["programs"][:, donors.ranks]
-            costs = lockstep.Costs(**times_s, **messages._asdict())
-            schedules.append(lockstep.schedule_of(stage, sample.table["ending"][:, 0], costs).changed(uneven))
-        return schedules
+            steps = [parts[number] for number in sample.numbers]
+            times_s[column] = work.handed_out(steps, donors, factor, lead_factors, spikes_everywhere=spikes_everywhere)
+            if is_compute:
+                jitter = planted.jitter * random.uniform(-1, 1, times_s[column].shape)
+                times_s[column] *= injection.rank_factors(planted, ranks) * (1 + jitter)
+        times_s["python_s"] += planted.host_s * sample.table["programs"][:, donors.ranks]
+        return times_s
 
     def _range(self, ranks: int, split_s: dict[Cause, float], spikes_s: float) -> statistics.Estimate:
         """Join what is in doubt. Work that does not shrink, and spikes on all ranks, mostly lengthen the step."""

@@ -8,6 +8,7 @@ import collections
 import dataclasses
 import enum
 import math
+import operator
 import re
 from collections.abc import Iterator
 from typing import Final, NamedTuple
@@ -15,6 +16,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from haloperf.calls import events
+from haloperf.prediction.recorded import in_flight
 from haloperf.results import samples, trace
 from haloperf.results.trace import Kind
 from haloperf.simulation import costs
@@ -22,7 +24,8 @@ from haloperf.simulation import costs
 # Two waits are one exchange if the work between them is at most this share of the step. The first share for which all
 # ranks agree in their stages counts.
 _JOINING_SHARES = (0.005, 0.05, math.inf)
-_WAITS_FOR_ALL = re.compile(r"waitall|waitsome|testall|neighbor", re.IGNORECASE)
+_WAITS_FOR_ALL = re.compile(r"waitall|waitsome|testall|neighbor")
+_AT_ONCE = 0.1  # Of a transfer's time.
 
 
 class Ending(enum.IntEnum):
@@ -51,26 +54,45 @@ class _Stage:
     may_be_hidden: float = False  # The messages had time to travel before the wait began.
     rounds: float = 0.0  # How often the rank sent and then waited for a message.
     takes_turns: float = False  # It has a round for each neighbour.
-    messages: float = 0.0  # These three count what it received.
-    within_bytes: float = 0.0
-    between_bytes: float = 0.0
-    crosses_nodes: float = False
+    messages: float = 0.0  # These two count what it received.
+    size_bytes: float = 0.0
     is_partial: float = False  # The collective is of some ranks only.
 
 
-_FIELDS = tuple(field.name for field in dataclasses.fields(_Stage))
-STAGE: Final = np.dtype([(name, "f8") for name in _FIELDS])
+STAGE: Final = np.dtype([(field.name, "f8") for field in dataclasses.fields(_Stage)])
+
+
+@dataclasses.dataclass(slots=True)
+class _Round:
+    """One rank's wait for some messages, with the load on each link when the last of them was ready.
+
+    `ends_between` says that one from another node was among the last.
+    """
+
+    may_be_hidden: float
+    time_s: float = 0.0
+    messages: float = 0.0
+    within_bytes: float = 0.0
+    between_bytes: float = 0.0
+    crosses_nodes: float = False
+    ends_between: float = False
+
+
+ROUND: Final = np.dtype([(field.name, "f8") for field in dataclasses.fields(_Round)])
+_STAGE_ROW, _ROUND_ROW = (operator.attrgetter(*dtype.names or ()) for dtype in (STAGE, ROUND))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stages:
     """`steps` has a table with the axes (stage, rank) for each step in which the ranks agree.
 
+    `rounds` lists the waits for messages in those steps.
     `pair_bytes` has what two ranks that often talk send each other, by the lower and the higher rank.
     `unknown_s` is a rank's time in each step that no cause can be told for.
     """
 
     steps: list[trace.Table]
+    rounds: trace.Table
     left_out: int
     nodes: trace.Indices
     pair_bytes: dict[tuple[int, int], float]
@@ -93,7 +115,7 @@ class Stages:
 
 def of(traces: Iterator[trace.Trace]) -> Stages:
     """Cut the steps of some traces into stages."""
-    steps: list[trace.Table | None] = []
+    steps: list[tuple[trace.Table, trace.Table] | None] = []
     pair_bytes, pair_counts = collections.Counter[tuple[int, int]](), collections.Counter[tuple[int, int]]()
     unknown_s = 0.0
     for measured in traces:
@@ -108,7 +130,8 @@ def of(traces: Iterator[trace.Trace]) -> Stages:
     # A message now and then, as for output, makes no neighbour.
     fewest = max(pair_counts.values(), default=0) / 8
     return Stages(
-        steps=[step for step in steps if step is not None],
+        steps=[step[0] for step in steps if step],
+        rounds=np.concatenate([np.zeros(0, ROUND), *(step[1] for step in steps if step)]),
         left_out=sum(step is None for step in steps),
         nodes=nodes,
         pair_bytes={pair: pair_bytes[pair] for pair, count in pair_counts.items() if count >= fewest},
@@ -123,16 +146,18 @@ class _Event(NamedTuple):
     cost_s: float
     sends: bool
     messages: float
+    size_bytes: float
     within_bytes: float
     between_bytes: float
     crosses_nodes: bool
-    waits_for_all: bool
+    ends_between: bool
+    function: str
     ending: int
     is_partial: bool
 
 
-def _steps(measured: trace.Trace) -> Iterator[trace.Table | None]:
-    """Yield each step's stages, or None if the ranks disagree in them."""
+def _steps(measured: trace.Trace) -> Iterator[tuple[trace.Table, trace.Table] | None]:
+    """Yield each step's stages and rounds, or None if the ranks disagree in them."""
     layout = measured.layout
     listed = _events(measured)
     places = layout.events["track"].astype(np.int64) * layout.steps_per_cycle + layout.events["step"]
@@ -142,10 +167,11 @@ def _steps(measured: trace.Trace) -> Iterator[trace.Table | None]:
         own_places = range(step, len(firsts) - 1, layout.steps_per_cycle)
         by_rank = [listed[firsts[place] : firsts[place + 1]] for place in own_places]
         for share in _JOINING_SHARES:
-            stages = [_Cutter(share * step_s).stages(own) for own in by_rank]
-            if len({tuple(stage.ending for stage in own) for own in stages}) == 1:
-                rows = [[tuple(getattr(stage, name) for name in _FIELDS) for stage in own] for own in stages]
-                yield np.array(rows, STAGE).T
+            cutters = [_Cutter(own, share * step_s) for own in by_rank]
+            if len({tuple(stage.ending for stage in cutter.stages) for cutter in cutters}) == 1:
+                stages = [list(map(_STAGE_ROW, cutter.stages)) for cutter in cutters]
+                rounds = [_ROUND_ROW(each) for cutter in cutters for each in cutter.rounds if each.messages]
+                yield np.array(stages, STAGE).T, np.array(rounds, ROUND)
                 break
         else:
             yield None
@@ -156,31 +182,47 @@ def _events(measured: trace.Trace) -> list[_Event]:
     layout, schedule = measured.layout, costs.schedule_of(measured)
     messages, members, count = layout.messages, layout.members, layout.cell_count
     has_cost = ~schedule.of_kind(Kind.MARK)
-    nodes = layout.tracks["node"][layout.cell_tracks]
-    receives = messages["receive_completed"]
-    crosses = nodes[messages["send_posted"]] != nodes[receives]
+    cost_s = trace.summed(schedule.cells(has_cost), schedule.costs_s(has_cost)[0], count)
+    functions = [name.split(" ")[0].lower() for name in layout.names]
     names = layout.events["origin"]
 
     endings, is_partial = np.full(count, Ending.TREE), np.zeros(count, bool)
-    endings[members["completing"]] = np.array([_ending(name) for name in layout.names])[names[members["entering"]]]
+    endings[members["completing"]] = np.array(list(map(_ending, functions)))[names[members["entering"]]]
     is_partial[members["completing"]] = np.bincount(members["collective"])[members["collective"]] < layout.ranks
     columns = (
         layout.events["kind"],
-        trace.summed(schedule.cells(has_cost), schedule.costs_s(has_cost)[0], count),
+        cost_s,
         np.isin(np.arange(count), np.concatenate([messages["send_posted"], members["entering"]])),
-        np.bincount(receives, minlength=count),
-        trace.summed(receives[~crosses], messages["size_bytes"][~crosses], count),
-        trace.summed(receives[crosses], messages["size_bytes"][crosses], count),
-        np.bincount(receives[crosses], minlength=count) > 0,
-        np.array([bool(_WAITS_FOR_ALL.search(name.split(" ")[0])) for name in layout.names])[names],
+        np.bincount(messages["receive_completed"], minlength=count),
+        trace.summed(messages["receive_completed"], messages["size_bytes"], count),
+        *_loads(measured, cost_s),
+        np.array(functions)[names],
         endings,
         is_partial,
     )
     return [_Event(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 
-def _ending(call_name: str) -> Ending:
-    function = call_name.split(" ")[0].lower()
+def _loads(measured: trace.Trace, cost_s: samples.Times) -> tuple[trace.Table, ...]:
+    """Return for each cell what a `_Round` says of its links."""
+    layout, messages = measured.layout, measured.layout.messages
+    ranks, receives = layout.cell_tracks, messages["receive_completed"]
+    nodes = layout.tracks["node"][ranks]
+    crosses = nodes[messages["send_posted"]] != nodes[receives]
+    ready_s = np.maximum(*(measured.start_s[0, messages[side]] for side in ("send_posted", "receive_posted")))
+    loads, lasts_s = [], []
+    for chosen, links in ((~crosses, ranks), (crosses, nodes)):
+        last_s = np.full(layout.cell_count, -np.inf)
+        np.maximum.at(last_s, receives[chosen], ready_s[chosen])
+        cells = np.unique(receives[chosen])
+        flying = in_flight.Messages(links[receives[chosen]], ready_s[chosen], messages["size_bytes"][chosen])
+        loads.append(trace.summed(cells, flying.load_bytes(links[cells], last_s[cells], cost_s[cells]), len(ranks)))
+        lasts_s.append(last_s)
+    crosses_nodes = np.isfinite(lasts_s[1])
+    return *loads, crosses_nodes, crosses_nodes & (lasts_s[1] >= lasts_s[0] - _AT_ONCE * cost_s)
+
+
+def _ending(function: str) -> Ending:
     if "alltoall" in function:
         return Ending.ALL_TO_ALL
     return Ending.GATHER if "gather" in function or "scatter" in function else Ending.TREE
@@ -189,14 +231,13 @@ def _ending(call_name: str) -> Ending:
 class _Cutter:
     """Cuts one rank's step into stages. Work between the waits of one exchange goes to the next stage."""
 
-    def __init__(self, joining_s: float) -> None:
+    def __init__(self, own: list[_Event], joining_s: float) -> None:
+        self.stages: list[_Stage] = []
+        self.rounds: list[_Round] = []
         self._joining_s = joining_s
-        self._done: list[_Stage] = []
         self._next = _Stage()
         self._since_wait_s = 0.0
         self._has_sent = False
-
-    def stages(self, own: list[_Event]) -> list[_Stage]:
         for event in own:
             if event.sends:
                 self._end_overlap()
@@ -206,7 +247,7 @@ class _Cutter:
             else:
                 self._work(event)
         self._end_overlap()
-        return [*self._done, self._next]
+        self.stages.append(self._next)
 
     def _work(self, event: _Event) -> None:
         stage = self._next
@@ -230,21 +271,34 @@ class _Cutter:
 
     def _wait(self, event: _Event) -> None:
         ending = Ending.EXCHANGE if event.kind == Kind.WAIT else event.ending
-        follows_exchange = bool(self._done) and self._done[-1].ending == ending == Ending.EXCHANGE
-        if not (follows_exchange and self._since_wait_s <= self._joining_s):
+        follows_exchange = bool(self.stages) and self.stages[-1].ending == ending == Ending.EXCHANGE
+        goes_on = follows_exchange and self._since_wait_s <= self._joining_s
+        if not goes_on:
             self._begin_stage(ending, event)
-        stage = self._done[-1]
+        stage = self.stages[-1]
         stage.wait_s += event.cost_s
+        if ending == Ending.EXCHANGE:
+            if not goes_on or "sendrecv" in event.function or (self._has_sent and self.rounds[-1].messages):
+                self.rounds.append(_Round(may_be_hidden=stage.may_be_hidden))
+            self._receive(event, stage, self.rounds[-1])
         self._since_wait_s = 0.0
-        if event.messages and (self._has_sent or not stage.rounds):
-            stage.rounds += 1
-        stage.messages += event.messages
-        stage.within_bytes += event.within_bytes
-        stage.between_bytes += event.between_bytes
-        stage.crosses_nodes = stage.crosses_nodes or event.crosses_nodes
-        stage.takes_turns = stage.takes_turns and stage.messages == stage.rounds and not event.waits_for_all
         if event.messages or ending != Ending.EXCHANGE:
             self._has_sent = False
+
+    @staticmethod
+    def _receive(event: _Event, stage: _Stage, current: _Round) -> None:
+        if event.messages and not current.messages:
+            stage.rounds += 1
+        stage.messages += event.messages
+        stage.size_bytes += event.size_bytes
+        if stage.messages > stage.rounds or _WAITS_FOR_ALL.search(event.function):
+            stage.takes_turns = False
+        current.time_s += event.cost_s
+        current.messages += event.messages
+        current.within_bytes = max(current.within_bytes, event.within_bytes)
+        current.between_bytes = max(current.between_bytes, event.between_bytes)
+        current.crosses_nodes = current.crosses_nodes or event.crosses_nodes
+        current.ends_between = current.ends_between or event.ends_between
 
     def _begin_stage(self, ending: int, event: _Event) -> None:
         stage = self._next
@@ -253,5 +307,5 @@ class _Cutter:
         overlapped_s = stage.overlapped_compute_s + stage.overlapped_python_s
         stage.may_be_hidden = overlapped_s > max(event.cost_s, events.SHORTEST_PROGRAM_S)
         stage.ending, stage.is_partial, stage.takes_turns = ending, event.is_partial, True
-        self._done.append(stage)
+        self.stages.append(stage)
         self._next = _Stage()
