@@ -3,7 +3,7 @@
 The public interfaces are the command line, its JSON, the stored formats, the names below and `haloperf.plots`.
 """
 
-from haloperf.api import compare, explain, read_samples, read_timers
+from haloperf.api import compare, explain, predict, read_samples, read_timers
 from haloperf.errors import HaloperfError
 from haloperf.recording.public import (
     mark_step,
@@ -25,6 +25,7 @@ __all__ = [
     "explain",
     "mark_step",
     "pop_region",
+    "predict",
     "push_region",
     "read_samples",
     "read_timers",

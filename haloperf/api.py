@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from haloperf import documents
 from haloperf.errors import InputError
@@ -66,6 +66,37 @@ def compare(
     options = dispatch.LogOptions(programs=_paths(programs))
     old, new = as_paths(_listed(baseline)), as_paths(_listed(candidate))
     return documents.as_builtins(dispatch.compare(old, new, options, allowance))
+
+
+def predict(
+    *paths: StrPath,
+    ranks: Sequence[int] = (),
+    ranks_per_node: int | None = None,
+    scaling: Literal["strong", "weak"] | None = None,
+    dimensions: int | None = None,
+    within_node: StrPath | None = None,
+    between_nodes: StrPath | None = None,
+    inject: Sequence[str] = (),
+    step: str | None = None,
+) -> dict[str, Any]:
+    """Return what `predict --format json` prints. A link is a pair such as "2us,25GB/s", or a run that measured it."""
+    from haloperf import dispatch
+    from haloperf.prediction import predictor, scenario
+
+    for name, numbers, most in (
+        ("ranks", ranks, predictor.MOST_RANKS),
+        ("ranks_per_node", [] if ranks_per_node is None else [ranks_per_node], predictor.MOST_RANKS),
+        ("dimensions", [] if dimensions is None else [dimensions], 3),
+    ):
+        if not isinstance(numbers, Iterable) or any(number not in range(1, most + 1) for number in numbers):
+            kind = "a list of whole numbers" if name == "ranks" else "a whole number"
+            raise InputError(f"{name} must be {kind} from 1 to {most:,}, got {numbers!r}.")
+    if scaling not in (None, "strong", "weak"):
+        raise InputError(f"scaling must be 'strong' or 'weak', got {scaling!r}.")
+    given = zip(scenario.REACHES, (within_node, between_nodes), strict=True)
+    links = {reach: dispatch.link(reach, os.fspath(value)) for reach, value in given if value}
+    question = scenario.Question(_listed(inject), list(map(int, ranks)), ranks_per_node, links, scaling, dimensions)
+    return documents.as_builtins(dispatch.predict(as_paths(paths), question, step))
 
 
 def as_paths(paths: Sequence[StrPath]) -> list[Path]:

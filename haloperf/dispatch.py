@@ -18,7 +18,7 @@ from haloperf.errors import InputError
 from haloperf.prediction import forecast, scenario
 from haloperf.prediction.calibration import from_calls, from_logs, from_recording
 from haloperf.readers import detection, inputs
-from haloperf.results import compatibility, sweep, timer_report
+from haloperf.results import compatibility, run, sweep, timer_report
 
 Explained: TypeAlias = explanation.Explanation | sweep_explanation.Conclusion | log_explanation.Split
 
@@ -119,6 +119,24 @@ def predict(paths: Sequence[Path], question: scenario.Question, step: str | None
     if question.scaling == "weak" or question.dimensions:
         raise InputError("--scaling weak and --dimensions are for recordings of MPI calls. A replay keeps its grid.")
     return predictor.predict(first, question)
+
+
+def link(reach: run.Reach, text: str) -> run.Link:
+    """Return the cost of messages, from a pair such as "2us,25GB/s" or from a run or recording that measured it."""
+    if not Path(text).exists():
+        return scenario.stated_link(reach, text)
+    stored = inputs.open_run(Path(text))
+    measured = stored.description.links.get(reach)
+    if isinstance(stored, recorded.RecordedCalls):
+        from haloperf.prediction.recorded import basis, links
+
+        fit = links.fitted([basis.Recording(stored).stages]).get(reach)
+        if fit and not (fit.shows_latency and fit.shows_bandwidth):
+            raise InputError(f"--{reach} {text}: that recording does not show both the latency and the bandwidth.")
+        measured = fit.link if fit else None
+    if measured is None or len(measured.sizes_bytes) < 2:
+        raise InputError(f"--{reach} {text}: that run sent no such halo message.")
+    return measured
 
 
 def calibrate(

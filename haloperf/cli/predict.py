@@ -3,9 +3,7 @@
 import argparse
 from pathlib import Path
 
-from haloperf import units
 from haloperf.cli import logs, output, values
-from haloperf.errors import InputError
 from haloperf.prediction import predictor, scenario
 from haloperf.report.text import forecast
 from haloperf.results import run
@@ -41,10 +39,7 @@ def execute(options: argparse.Namespace) -> None:
     """Print the predictions."""
     from haloperf import dispatch
 
-    links = {}
-    for reach in _REACHES:
-        if value := getattr(options, reach):
-            links[reach] = _measured_link(reach, value) if Path(value).exists() else _stated_link(reach, value)
+    links = {reach: dispatch.link(reach, value) for reach in _REACHES if (value := getattr(options, reach))}
     question = scenario.Question(
         options.inject, options.ranks, options.ranks_per_node, links, options.scaling, options.dimensions
     )
@@ -60,24 +55,3 @@ def _parse_counts(text: str) -> list[int]:
     if any(part.strip().startswith("0") for part in parts[1:]):
         raise argparse.ArgumentTypeError(f"expected counts such as 64,1024 with no comma inside one, got {text!r}")
     return [_parse_count(part) for part in parts]
-
-
-def _measured_link(reach: run.Reach, folder: str) -> run.Link:
-    """Return the cost of messages that another run measured."""
-    from haloperf.readers import inputs
-
-    link = inputs.open_run(Path(folder)).description.links.get(reach)
-    if link is None or len(link.sizes_bytes) < 2:
-        raise InputError(f"--{reach} {folder}: that run sent no such halo message.")
-    return link
-
-
-def _stated_link(reach: run.Reach, text: str) -> run.Link:
-    """Turn a latency and a bandwidth into two points of a link: an empty message, and a second's worth of bytes."""
-    latency, _, bandwidth = text.partition(",")
-    try:
-        latency_s = units.parse_delay(latency)
-        bytes_per_s = units.parse_rate(bandwidth)
-    except ValueError as error:
-        raise InputError(f"--{reach} {text!r} is neither a run nor a pair such as 2us,25GB/s: {error}.") from error
-    return run.Link(sizes_bytes=(0, round(bytes_per_s)), times_s=(latency_s, latency_s + 1))

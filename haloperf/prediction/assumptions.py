@@ -30,6 +30,7 @@ def of(scenario: Scenario, predictions: Sequence[forecast.Prediction], stalled_s
         "On other rank counts, ranks take the measured ranks' costs in turn, with their noise. The host's time per "
         "program stays; kernel time follows the points, with no floor for small kernels and no change in cache use."
     )
+    yield "More ranks bring no more noise. The interval allows for each to have the measured noise at its own moments."
     if stalled_s > _NOTABLE_STALL * scenario.analysis.step.s:
         stalled = units.format_duration(stalled_s)
         yield f"No core is busy in exchanges. Speed-ups are against the run without the {stalled} that this cost."

@@ -86,13 +86,13 @@ class _Predictor:
     def prediction(self, ranks: int, most_cells: int, *, calm: bool) -> forecast.Prediction:
         """Predict one rank count. Other counts meet no busy core, so with `calm` the run's own does not either."""
         scenario, analysis = self._scenario, self._analysis
-        origin, model = self._model(ranks, most_cells, calm=calm)
+        origin, model, noise_s = self._model(ranks, most_cells, calm=calm)
         random = np.random.default_rng(0)
         model = model.changed(lambda schedule: injection.injected(schedule, scenario.planted, random))
         rungs_s = model.series(lambda schedule: causes.ladder(schedule, causes.compute_s(schedule)))
         step_s = rungs_s[:, -1] + analysis.series.estimate(analysis.series.by_cause["unexplained"]).s
         split_s = {cause: model.estimate(part_s).s for cause, part_s in causes.split(rungs_s, step_s).items()}
-        step = model.estimate(step_s).widened(*self._margins_s(split_s, origin))
+        step = model.estimate(step_s).widened(*self._margins_s(split_s, origin), noise_s)
 
         baseline_s = analysis.step.s - self._stalled_s if calm else analysis.step.s
         scaling = speedup.scaling_point(
@@ -113,21 +113,23 @@ class _Predictor:
             causes_s=causes_s,
         )
 
-    def _model(self, ranks: int, most_cells: int, *, calm: bool) -> tuple[forecast.Origin, step_model.StepModel]:
-        """Return where the partition comes from, and the steps on that many ranks."""
+    def _model(self, ranks: int, most_cells: int, *, calm: bool) -> tuple[forecast.Origin, step_model.StepModel, float]:
+        """Return where the partition comes from, the steps on that many ranks, and what more noise may add to one."""
         scenario, measured = self._scenario, self._analysis.series.model
         if ranks != scenario.measured_ranks:
             parts = self._partitioner.parts(ranks, most_cells)
         elif scenario.places_ranks_anew:
             parts = partitions.Parts(run_layout.Placement.of(self._analysis.listed).shares, by_law=False)
         else:
-            return "measured", measured.changed(what_if.no_stalls) if calm else measured
+            return "measured", measured.changed(what_if.no_stalls) if calm else measured, 0.0
 
         nodes = np.arange(len(parts.shares)) // scenario.ranks_per_node
-        steps = self._resizer.resized(
+        steps, with_noise_apart = self._resizer.resized(
             run_layout.Placement(parts.shares, nodes, scenario.links), scenario.question.links
         )
-        return "law" if parts.by_law else "real", step_model.StepModel([steps], np.ones(steps.step_count, bool))
+        noise_s = max(0.0, float(with_noise_apart().step_s().mean() - steps.step_s().mean()))
+        model = step_model.StepModel([steps], np.ones(steps.step_count, bool))
+        return "law" if parts.by_law else "real", model, noise_s
 
     def _margins_s(self, split_s: Mapping[Cause, float], origin: forecast.Origin) -> Iterator[float]:
         """Yield what a prediction is uncertain by, beyond the spread of its own steps."""

@@ -5,8 +5,8 @@ narrower. Arrays of costs have the axes (step, row, rank) here, and arrays of si
 """
 
 import dataclasses
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from typing import Final, NamedTuple
 
 import numpy as np
 
@@ -35,13 +35,19 @@ class Line(NamedTuple):
         return _ratio(self.fixed + self.per_unit * new_sizes, self.fixed + self.per_unit * old_sizes)
 
 
-def fitted_line(sizes: samples.Times, costs_s: samples.Times) -> Line:
-    """Fit a line to the costs of different sizes. If they cannot show one, take the cost to be proportional."""
-    if sizes.size and sizes.std() > _LEAST_SPREAD * sizes.mean():
-        per_unit, fixed = np.polyfit(sizes.ravel(), costs_s.ravel(), 1)
-        if min(per_unit, fixed) >= 0:
-            return Line(fixed, per_unit)
-    return Line(fixed=0.0, per_unit=1.0)
+FIXED: Final = Line(fixed=1.0, per_unit=0.0)
+PROPORTIONAL: Final = Line(fixed=0.0, per_unit=1.0)
+
+
+def fitted_line(sizes: samples.Times, costs_s: samples.Times, otherwise: Line) -> Line:
+    """Fit a line to the costs of different sizes, or return `otherwise` if the sizes are too alike to show one."""
+    if not sizes.size or sizes.std() <= _LEAST_SPREAD * sizes.mean():
+        return otherwise
+    per_unit, fixed = np.polyfit(sizes.ravel(), costs_s.ravel(), 1)
+    # A part below zero is noise.
+    if per_unit <= 0:
+        return FIXED
+    return Line(fixed, per_unit) if fixed >= 0 else PROPORTIONAL
 
 
 class _Sizes(NamedTuple):
@@ -54,8 +60,19 @@ class _Sizes(NamedTuple):
     rounds: samples.Times
 
 
+class Resized(NamedTuple):
+    """Steps on other ranks, with the noise that the measured ranks had.
+
+    A few ranks on one host cannot show whether more ranks would each have such noise at other moments, and so hold
+    each other up more. `with_noise_apart` makes the steps for the case that they do.
+    """
+
+    steps: schedule.Schedule
+    with_noise_apart: Callable[[], schedule.Schedule]
+
+
 class Resizer:
-    """Each new rank takes a measured rank's costs in turn, from steps drawn at random, scaled to its own sizes."""
+    """Each new rank takes a measured rank's costs in turn, scaled to its own sizes."""
 
     def __init__(self, measured: step_model.StepModel, description: run.Run) -> None:
         # Blocks differ in which exchanges met a busy core, and another job would meet it elsewhere.
@@ -77,31 +94,39 @@ class Resizer:
         self._step = per_rank.make_step(workload, settings.profile, settings.cfl, settings.levels)
         self._sizes = self._sizes_in(first.wiring, run_layout.Placement.of(description).shares, layout.links)
 
-    def resized(self, placement: run_layout.Placement, supplied: Collection[run.Reach]) -> schedule.Schedule:
+    def resized(self, placement: run_layout.Placement, supplied: Collection[run.Reach]) -> Resized:
         """Return steps on other ranks. The `supplied` links are taken as they are, and not as a ratio."""
         wired = wiring.of(run_layout.layout_of(self._shape, placement))
         ranks, network = wired.layout.ranks, wired.network
         measured_ranks = np.arange(ranks) % self._costs_s.shape[2]
         measured_links = [reach for reach in placement.links if reach not in supplied]
 
-        costs_s = self._drawn_costs_s(measured_ranks)
-        costs_s *= self._growth(self._sizes_in(wired, placement.shares, measured_links), measured_ranks)
+        factors = self._growth(self._sizes_in(wired, placement.shares, measured_links), measured_ranks)
         waits, latencies = self._kinds == Kind.WAIT, self._kinds == Kind.LATENCY
-        costs_s[:, waits] += self._by_row(network.bytes_s_on(supplied), ranks)[waits]
-        costs_s[:, latencies] = self._by_row(network.latency_s, ranks)[latencies]
 
-        free = schedule.without_costs(wired, len(costs_s), self._block_steps)
-        steps = free.with_costs(_has_cost(free), costs_s.reshape(len(costs_s), -1))
-        # On one rank the exchange points do nothing.
-        return steps.changed(what_if.as_mode("none")) if ranks == 1 else steps
+        def steps_from(draws: trace.Indices) -> schedule.Schedule:
+            costs_s = self._costs_s[draws, :, measured_ranks].transpose(0, 2, 1)
+            costs_s *= factors
+            costs_s[:, waits] += self._by_row(network.bytes_s_on(supplied), ranks)[waits]
+            costs_s[:, latencies] = self._by_row(network.latency_s, ranks)[latencies]
+            free = schedule.without_costs(wired, len(costs_s), self._block_steps)
+            steps = free.with_costs(_has_cost(free), costs_s.reshape(len(costs_s), -1))
+            # On one rank the exchange points do nothing.
+            return steps.changed(what_if.as_mode("none")) if ranks == 1 else steps
 
-    def _drawn_costs_s(self, measured_ranks: trace.Indices) -> samples.Times:
-        """Draw a measured step for each step of each new rank."""
-        ranks = len(measured_ranks)
-        blocks = max(_FEWEST_BLOCKS, min(_MOST_STEPS, _MOST_RANK_STEPS // ranks) // self._block_steps)
-        draws = np.random.default_rng(0).integers(len(self._costs_s), size=(self._block_steps, ranks, blocks))
-        steps = draws.transpose(2, 0, 1).reshape(-1, ranks)
-        return np.asarray(self._costs_s[steps, :, measured_ranks].transpose(0, 2, 1))
+        # Each copy of the measured ranks goes through the same steps, or through steps of its own.
+        count = self._block_steps * max(
+            _FEWEST_BLOCKS, min(_MOST_STEPS, _MOST_RANK_STEPS // ranks) // self._block_steps
+        )
+        copies = np.arange(ranks) // self._costs_s.shape[2]
+        apart = np.random.default_rng(0).integers(len(self._costs_s), size=(count, copies[-1] + 1))[:, copies]
+        return Resized(steps_from(self._typical_steps(count)[:, None]), lambda: steps_from(apart))
+
+    def _typical_steps(self, count: int) -> trace.Indices:
+        """Choose steps evenly from the cheapest to the dearest, so that even a few have about the mean cost."""
+        by_cost = np.argsort(self._costs_s.sum(axis=1).max(axis=1))
+        chosen = by_cost[((np.arange(count) + 0.5) * len(by_cost) / count).astype(int)]
+        return np.random.default_rng(0).permutation(chosen)
 
     def _growth(self, new: _Sizes, measured_ranks: trace.Indices) -> samples.Times:
         """Return the factor for each row's cost on each new rank. The host's time per program does not change."""
@@ -120,12 +145,19 @@ class Resizer:
 
         for kind in (Kind.PACK, Kind.UNPACK):
             rows = self._kinds == kind
-            line = fitted_line(self._sizes.halo_bytes[rows], mean_s[rows])
+            line = fitted_line(self._sizes.halo_bytes[rows], mean_s[rows], PROPORTIONAL)
             factors[rows] = line.growth(new.halo_bytes[rows], old.halo_bytes[rows])
 
         waits, flights = self._kinds == Kind.WAIT, (self._kinds == Kind.FLIGHT) & self._in_exchange
-        line = fitted_line(self._sizes.bytes_s[waits], mean_s[waits] + mean_s[flights])
-        factors[waits] = factors[flights] = line.growth(new.bytes_s[waits], old.bytes_s[waits])
+        # A wait is what the bare link needs for the bytes, which follows the link, and the rank's own time in the call.
+        # That follows the bytes only as far as the run shows it to, and no slower link makes it longer.
+        on_link_s = np.clip(self._sizes.bytes_s[waits] - mean_s[flights], 0, mean_s[waits])
+        own_s = mean_s[waits] - on_link_s
+        line = fitted_line(self._sizes.halo_bytes[waits], own_s, FIXED)
+        factors[flights] = _ratio(new.bytes_s[waits], old.bytes_s[waits])
+        grown_s = on_link_s[:, measured_ranks] * factors[flights]
+        grown_s += own_s[:, measured_ranks] * line.growth(new.halo_bytes[waits], old.halo_bytes[waits])
+        factors[waits] = _ratio(grown_s, mean_s[waits][:, measured_ranks])
         return factors
 
     def _sizes_in(self, wired: wiring.Wiring, shares: run_layout.Shares, reaches: Collection[run.Reach]) -> _Sizes:

@@ -15,6 +15,17 @@ from haloperf.workload.grid import partition
 REACHES: Final[dict[run.Reach, str]] = {"within-node": "within a node", "between-nodes": "between nodes"}
 
 
+def stated_link(reach: run.Reach, text: str) -> run.Link:
+    """Turn a latency and a bandwidth into two points of a link: an empty message, and a second's worth of bytes."""
+    latency, _, bandwidth = text.partition(",")
+    try:
+        latency_s = units.parse_delay(latency)
+        bytes_per_s = units.parse_rate(bandwidth)
+    except ValueError as error:
+        raise InputError(f"--{reach} {text!r} is neither a run nor a pair such as 2us,25GB/s: {error}.") from error
+    return run.Link(sizes_bytes=(0, round(bytes_per_s)), times_s=(latency_s, latency_s + 1))
+
+
 @dataclasses.dataclass(frozen=True)
 class Question:
     """Without `ranks` or `ranks_per_node`, the run's own are meant. `links` replace or complete the measured ones.

@@ -121,6 +121,18 @@ def test_an_interval_allows_for_the_laws_error(tmp_path, monkeypatch):
     )
 
 
+def test_a_hosts_noise_widens_the_interval_on_more_ranks_and_does_not_lengthen_the_step(tmp_path):
+    """In every other step, one of the two ranks launches its long program 400 us later."""
+    noisy = costs_with(long=lambda rank, step: (500 if rank == 0 and step % 2 else 100, 1000))
+    even = costs_with(long=lambda rank, step: (300 if rank == 0 else 100, 1000))
+    with_noise, without = (
+        predict(on_real_grid(tmp_path / name, costs=costs, text=building.REDUCING_WORKLOAD), ranks=[32]).predictions[0]
+        for name, costs in (("noisy", noisy), ("even", even))
+    )
+    assert with_noise.step.s == pytest.approx(without.step.s, rel=0.01)
+    assert with_noise.step.high_s > without.step.s + 300 * US > without.step.high_s
+
+
 def test_seeded_jitter_gives_the_same_forecast_twice(tmp_path):
     stored = on_real_grid(tmp_path)
     assert predict(stored, "jitter=0.3") == predict(stored, "jitter=0.3")

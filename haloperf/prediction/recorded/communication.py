@@ -13,7 +13,7 @@ from haloperf.results import faults, run, samples, trace
 from haloperf.simulation import network
 
 # The load decides how long a transfer takes, and that decides which messages meet. A few turns settle both.
-_REFINEMENTS = 4
+_REFINEMENTS = 8
 
 
 class Placement(NamedTuple):
@@ -148,12 +148,12 @@ class Carrier:
 
     def _exchanges_s(self, posted_s: samples.Times | None) -> samples.Times:
         """A wait that receives nothing stays as it is."""
-        return np.where(self._mean("messages") > 0, self._on_links_s(self.new, posted_s), self._mean("wait_s"))
+        return np.where(self._mean("messages") > 0, self._on_links_s(self.new, posted_s), self._mean("usual_wait_s"))
 
     def _exposed_shares(self) -> samples.Times:
         """Return how much of an exchange passes inside its wait. Under overlap, the rest passed during the work."""
         whole_s = self._on_links_s(self.old).mean(axis=1, keepdims=True)
-        shares = np.divide(self._mean("wait_s"), whole_s, out=np.ones_like(whole_s), where=whole_s > 0)
+        shares = np.divide(self._mean("usual_wait_s"), whole_s, out=np.ones_like(whole_s), where=whole_s > 0)
         return np.where(self._mean("may_be_hidden") > 0.5, shares, 1)
 
     def _injected_s(self, whole_s: samples.Times) -> samples.Times:
@@ -172,7 +172,7 @@ class Carrier:
         if new.ranks == 1:
             return np.zeros((len(self.table), 1))
         old_s, new_s = (links.tree_s(at.links, at.ranks, at.node_count) for at in (old, new))
-        rest_s = self._mean("wait_s") - old_s
+        rest_s = self._mean("usual_wait_s") - old_s
         depth_growth = math.ceil(math.log2(new.ranks)) / math.ceil(math.log2(old.ranks))
         others_growth = (new.ranks - 1) / (old.ranks - 1)
         endings = self.table["ending"][:, :1]

@@ -22,9 +22,8 @@ class Messages:
         keys = links * self._span_s + ready_s
         order = np.argsort(keys)
         self._keys = keys[order]
-        # Small differences of these long sums are needed.
         self._bytes = np.append(0, np.cumsum(size_bytes[order]))
-        self._moments = np.append(0, np.cumsum((size_bytes * ready_s)[order], dtype=np.longdouble))
+        self._moments = np.append(0, np.cumsum((size_bytes * ready_s)[order]))
 
     def load_bytes(self, links: trace.Indices, at_s: samples.Times, transfer_s: samples.Times) -> samples.Times:
         """Return the load on some links at some moments, for transfers that take that long."""
@@ -35,5 +34,5 @@ class Messages:
         )
         before, after = self._bytes[middle] - self._bytes[first], self._bytes[last] - self._bytes[middle]
         moments = self._moments[last] - 2 * self._moments[middle] + self._moments[first]
-        distances = moments + (before - after) * at_s.astype(np.longdouble)
-        return np.asarray(np.maximum(before + after - distances / transfer_s, 0), float)
+        distances = moments + (before - after) * at_s
+        return np.asarray(np.maximum(before + after - distances / transfer_s, 0))

@@ -104,22 +104,26 @@ def _collective_rounds_s(recordings: Sequence[stages.Stages]) -> dict[run.Reach,
 
 
 def _through(sizes_bytes: samples.Times, times_s: samples.Times, round_s: float | None, *, may_be_hidden: bool) -> Fit:
-    """Lay a rising curve through the mean time of each size, from the latency on."""
+    """Lay a rising curve through the usual time of each size, from the latency on.
+
+    A rank that lost its core inside a call says nothing of the link, so this takes medians.
+    """
     sizes_bytes = np.maximum(sizes_bytes, 1)
     _, groups, counts = np.unique(
         np.round(np.log2(sizes_bytes) * _SIZES_PER_DOUBLING), return_inverse=True, return_counts=True
     )
     sizes, firsts = np.unique(np.round(np.bincount(groups, sizes_bytes) / counts), return_index=True)
-    means_s = optimize.isotonic_regression(np.bincount(groups, times_s) / counts, weights=counts).x[firsts]
+    medians_s = [np.median(times_s[groups == group]) for group in range(len(counts))]
+    usual_s = optimize.isotonic_regression(medians_s, weights=counts).x[firsts]
 
     shows_latency = round_s is not None or sizes[0] < _USUAL_HALF_SIZE_BYTES / 10
-    latency_s = means_s[0] * _USUAL_HALF_SIZE_BYTES / (_USUAL_HALF_SIZE_BYTES + sizes[0])
+    latency_s = usual_s[0] * _USUAL_HALF_SIZE_BYTES / (_USUAL_HALF_SIZE_BYTES + sizes[0])
     if round_s is not None:
-        latency_s = round_s if may_be_hidden else min(round_s, means_s[0])
+        latency_s = round_s if may_be_hidden else min(round_s, usual_s[0])
     elif not shows_latency and sizes[-1] > 1.5 * sizes[0]:
-        fixed_s = np.polyfit(sizes, means_s, 1, w=1 / sizes)[1]
+        fixed_s = np.polyfit(sizes, usual_s, 1, w=1 / sizes)[1]
         if fixed_s > 0:
-            latency_s, shows_latency = min(fixed_s, means_s[0]), True
-    link = run.Link((0, *map(int, sizes)), (float(latency_s), *np.maximum(means_s, latency_s).tolist()))
+            latency_s, shows_latency = min(fixed_s, usual_s[0]), True
+    link = run.Link((0, *map(int, sizes)), (float(latency_s), *np.maximum(usual_s, latency_s).tolist()))
     shows_bandwidth = sizes[-1] >= _USUAL_HALF_SIZE_BYTES / 10 and not may_be_hidden
     return Fit(link, bool(shows_latency), bool(shows_bandwidth), may_be_hidden)

@@ -16,7 +16,8 @@ from haloperf.prediction.recorded import basis, communication, lockstep, stateme
 from haloperf.prediction.scenario import Question
 from haloperf.results import faults, provenance, samples, statistics, trace
 from haloperf.results.measurement import Measurement
-from haloperf.simulation.schedule import Schedule
+from haloperf.simulation import what_if
+from haloperf.simulation.schedule import Change, Schedule
 
 # These bound the time and the memory. Each counts stages times ranks.
 _WANTED_SIZE = 150_000
@@ -71,6 +72,7 @@ class _Predictor:
         self._analysis = known.large.analysis
         self._planted = faults.parse(known.question.inject)
         self._old = known.recorded_placement
+        self._as_recorded: dict[int, Schedule] = {}
         self._steps = known.large.stages.steps
         self._parts = {column: work.parts_of(self._steps, column) for column in (*basis.COMPUTE, *basis.PYTHON)}
         # The time of calls that are not modelled stays. Any other unexplained time is an error that keeps its share.
@@ -79,14 +81,17 @@ class _Predictor:
 
     def checked(self) -> model_check.Check:
         """Hold the stages on the recorded ranks against the recording, and refuse a program that they do not fit."""
-        check = self._check
-        if abs(check.error) > _WORST_MISFIT:
+        series = self._analysis.series
+        # Only who waits for whom is in question here, so messages are free on both sides.
+        modelled_s = self._as_recorded_s(self._sample(self._large.ranks, _WANTED_SIZE), what_if.free_communication)
+        misfit = (modelled_s - series.estimate(series.rungs_s[:, -2]).s) / self._analysis.step.s
+        if abs(misfit) > _WORST_MISFIT:
             raise InputError(
                 f"As ranks that compute and exchange halos together, {self._large.source} would be "
-                f"{check.error * 100:+.0f} % off its own step. It may be a pipeline, or hand out its work. "
+                f"{misfit * 100:+.0f} % off its own step. It may be a pipeline, or hand out its work. "
                 f"{basis.SERIES_REMEDY}"
             )
-        return check
+        return self._check
 
     def doublings(self) -> list[forecast.Prediction]:
         """Double the ranks until that no longer pays, from the first count that has every slow rank."""
@@ -131,8 +136,8 @@ class _Predictor:
     @functools.cached_property
     def _check(self) -> model_check.Check:
         measured_s = self._analysis.step.s
-        modelled_s = self._as_recorded_s(self._sample(self._large.ranks, _WANTED_SIZE)).mean() + self._unknown_s
-        return model_check.Check(measured_s, float(modelled_s), float(modelled_s / measured_s - 1))
+        modelled_s = self._as_recorded_s(self._sample(self._large.ranks, _WANTED_SIZE)) + self._unknown_s
+        return model_check.Check(measured_s, modelled_s, modelled_s / measured_s - 1)
 
     def _sample(self, ranks: int, size: int) -> _Sample:
         """Take as many steps as the size allows, from the quickest to the slowest, in their own order."""
@@ -142,16 +147,19 @@ class _Predictor:
         steps = [self._steps[number] for number in numbers]
         return _Sample(numbers, np.concatenate(steps), trace.starts_of(np.array([len(step) for step in steps])))
 
-    def _as_recorded_s(self, sample: _Sample) -> samples.Times:
-        steps, _ = self._schedules(sample, self._old, faults.Faults())
-        return sample.by_step(steps.step_s())
+    def _as_recorded_s(self, sample: _Sample, *changes: Change) -> float:
+        """Return the sample's mean step on the recorded ranks."""
+        count = len(sample.numbers)
+        if count not in self._as_recorded:
+            self._as_recorded[count], _ = self._schedules(sample, self._old, faults.Faults())
+        return float(self._as_recorded[count].changed(*changes).step_s().sum() / count)
 
     def _simulated(self, ranks: int, size: int) -> forecast.Prediction:
         new, sample = self._basis.placement(ranks), self._sample(ranks, size)
         calm, spiky = self._schedules(sample, new, self._planted)
         rungs_s = sample.by_step(causes.ladder(calm, causes.compute_s(calm)))
         # The same steps on the recorded ranks show what the model and the sample lack.
-        correction = (self._analysis.step.s - self._unknown_s) / self._as_recorded_s(sample).mean()
+        correction = (self._analysis.step.s - self._unknown_s) / self._as_recorded_s(sample)
         step_s = rungs_s[:, -1] * correction + self._unknown_s
         split_s = {cause: float(part_s.mean()) for cause, part_s in causes.split(rungs_s, step_s).items()}
         spikes_s = max(0.0, (spiky.step_s().sum() - rungs_s[:, -1].sum()) / len(step_s))

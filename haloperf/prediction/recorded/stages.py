@@ -10,7 +10,7 @@ import enum
 import math
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -51,6 +51,7 @@ class _Stage:
     pack_s: float = 0.0
     post_s: float = 0.0
     wait_s: float = 0.0
+    usual_wait_s: float = 0.0  # The median over like steps of the mean over ranks.
     may_be_hidden: float = False  # The messages had time to travel before the wait began.
     rounds: float = 0.0  # How often the rank sent and then waited for a message.
     takes_turns: float = False  # It has a round for each neighbour.
@@ -129,14 +130,27 @@ def of(traces: Iterator[trace.Trace]) -> Stages:
             pair_counts[low, high] += 1
     # A message now and then, as for output, makes no neighbour.
     fewest = max(pair_counts.values(), default=0) / 8
+    tables = [step[0] for step in steps if step]
+    for numbers in alike(tables):
+        usual_s = np.median([tables[number]["wait_s"].mean(axis=1, keepdims=True) for number in numbers], axis=0)
+        for number in numbers:
+            tables[number]["usual_wait_s"] = usual_s
     return Stages(
-        steps=[step[0] for step in steps if step],
+        steps=tables,
         rounds=np.concatenate([np.zeros(0, ROUND), *(step[1] for step in steps if step)]),
         left_out=sum(step is None for step in steps),
         nodes=nodes,
         pair_bytes={pair: pair_bytes[pair] for pair, count in pair_counts.items() if count >= fewest},
         unknown_s=unknown_s / len(steps) / len(nodes),
     )
+
+
+def alike(steps: Sequence[trace.Table]) -> list[list[int]]:
+    """Group the numbers of the steps that have the same stages."""
+    groups = collections.defaultdict(list)
+    for number, step in enumerate(steps):
+        groups[step["ending"][:, 0].tobytes()].append(number)
+    return list(groups.values())
 
 
 class _Event(NamedTuple):

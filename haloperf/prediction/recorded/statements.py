@@ -126,7 +126,8 @@ def warnings(known: basis.Basis, predictions: Sequence[forecast.Prediction], che
         return
     yield from _about_links(known, modelled)
     if abs(check.error) > _NOTABLE_MISFIT:
-        message = f"On the recorded ranks the model is {check.error * 100:+.0f} % off. The range allows for that."
+        message = f"On the recorded ranks the model is {check.error * 100:+.0f} % off, as when ranks lose their core inside MPI."
+        message += " That keeps its share of the step, as unexplained time, and widens the range."
         yield run.Caveat(kind="model-misfit", message=message)
     if large.stages.left_out:
         yield run.Caveat(

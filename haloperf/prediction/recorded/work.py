@@ -5,12 +5,12 @@ usual noise, and a rare spike. A new rank takes the first two from a recorded ra
 not multiplied with the ranks, since a few ranks on one host cannot show how often they hit elsewhere.
 """
 
-import collections
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from haloperf.prediction.recorded import stages
 from haloperf.results import samples, trace
 
 _FENCE = 3  # Tukey's fence for "far out" values, in interquartile ranges.
@@ -32,11 +32,8 @@ class Parts(NamedTuple):
 
 def parts_of(steps: Sequence[trace.Table], column: str) -> list[Parts]:
     """Take one column of each step apart."""
-    alike = collections.defaultdict(list)
-    for index, step in enumerate(steps):
-        alike[step["ending"][:, 0].tobytes()].append(index)
     parts = {}
-    for indices in alike.values():
+    for indices in stages.alike(steps):
         times_s = np.array([steps[index][column] for index in indices])
         usual_s = np.median(times_s, axis=0)
         lead_s = usual_s - np.median(usual_s, axis=1, keepdims=True)
