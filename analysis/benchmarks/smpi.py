@@ -22,7 +22,8 @@ _TIMEOUT_S = 400
 _PLATFORM = """<?xml version='1.0'?>
 <!DOCTYPE platform SYSTEM "https://simgrid.org/simgrid.dtd">
 <platform version="4.1">
-  <cluster id="c" prefix="n" suffix="" radical="0-{last}" speed="1Gf" core="{cores}" sharing_policy="SPLITDUPLEX" {links}/>
+  <cluster id="c" prefix="n" suffix="" radical="0-{last}" speed="1Gf" core="{cores}"
+           sharing_policy="SPLITDUPLEX" {links}/>
 </platform>
 """
 _NETWORK = 'bw="12.5GBps" lat="1us" loopback_bw="10GBps" loopback_lat="0.3us"'
@@ -32,6 +33,7 @@ _SETTINGS = (
     "smpi/host-speed:1Gf",
     "smpi/wtime:0",
     "smpi/allreduce:rdb",  # Recursive doubling, which MPICH uses for short messages.
+    "smpi/reduce:binomial",  # Only for the programs' last report. The default takes long to simulate.
 )
 # These follow referee.h.
 _FUNCTIONS = ("Irecv", "Isend", "Waitall", "Sendrecv", "Allreduce")

@@ -66,8 +66,13 @@ def test_predict_plants_faults(recording, fault, least_ms, most_ms):
     assert least_ms < (forecast["predictions"][0]["step"]["s"] - forecast["measured_step"]["s"]) * 1e3 < most_ms
 
 
-def test_other_rank_counts_are_refused_with_the_way_there(recording):
-    launching.assert_fails_once(launching.haloperf("predict", recording, "--ranks", 8), 2, "Calibrate a workload")
+def test_other_rank_counts_are_predicted(recording):
+    weak, strong = (
+        launching.json_of("predict", recording, "--ranks", 8, "--scaling", scaling)["predictions"][0]
+        for scaling in ("weak", "strong")
+    )
+    assert strong["causes_s"]["compute"] == pytest.approx(weak["causes_s"]["compute"] / 4, rel=1e-3)
+    assert weak["step"]["s"] > 0.75 * haloperf.explain(recording)["step_s"]
 
 
 def test_the_report_has_the_timeline_and_who_waits_for_whom(recording, tmp_path):

@@ -116,9 +116,9 @@ class Basis:
     @functools.cached_property
     def looks_strong(self) -> bool | None:
         """Tell what two recordings say of the kind of scaling."""
-        return self.small and growth.looks_strong(
-            self.small.usual(*COMPUTE, *PYTHON), self.large.usual(*COMPUTE, *PYTHON)
-        )
+        if self.small is None:
+            return None
+        return growth.looks_strong(self.small.usual(*COMPUTE, *PYTHON), self.large.usual(*COMPUTE, *PYTHON))
 
     @property
     def is_strong(self) -> bool:

@@ -34,6 +34,11 @@ class Placement(NamedTuple):
         return int(self.nodes.max()) + 1
 
     @property
+    def latency_s(self) -> float:
+        """Return the latency between nodes, or within the node if there is only one."""
+        return self.links[links.BETWEEN if self.node_count > 1 else links.WITHIN].times_s[0]
+
+    @property
     def crosses_nodes(self) -> trace.Mask:
         """Mark the graph's messages that go from one node to another."""
         return np.asarray(self.nodes[self.graph.senders] != self.nodes[self.graph.receivers])
@@ -80,7 +85,7 @@ class Carrier:
         # Sends that are waited for in another stage are posted in one that ends in a collective or in nothing.
         post_growth = _against_mean(self.new.neighbours, self.old.neighbours)
         whole_s = np.where(is_exchange, self._exchanges_s(posted_s), self._collectives_s())
-        exposed_s = np.where(is_exchange, self._exposed_shares(), 1) * whole_s
+        exposed_s = np.where(is_exchange & (self._mean("may_be_hidden") > 0.5), self._exposed_s(whole_s), whole_s)
         return Costs(
             pack_s=self._mean("pack_s") * halo_growth,
             post_s=self._mean("post_s") * post_growth,
@@ -150,11 +155,15 @@ class Carrier:
         """A wait that receives nothing stays as it is."""
         return np.where(self._mean("messages") > 0, self._on_links_s(self.new, posted_s), self._mean("usual_wait_s"))
 
-    def _exposed_shares(self) -> samples.Times:
-        """Return how much of an exchange passes inside its wait. Under overlap, the rest passed during the work."""
-        whole_s = self._on_links_s(self.old).mean(axis=1, keepdims=True)
-        shares = np.divide(self._mean("usual_wait_s"), whole_s, out=np.ones_like(whole_s), where=whole_s > 0)
-        return np.where(self._mean("may_be_hidden") > 0.5, shares, 1)
+    def _exposed_s(self, whole_s: samples.Times) -> samples.Times:
+        """Return how much of an overlapped exchange passes inside its wait.
+
+        That keeps its share, since many libraries move bytes only inside a call. More latency passes by itself.
+        """
+        old_s = self._on_links_s(self.old).mean(axis=1, keepdims=True)
+        shares = np.divide(self._mean("usual_wait_s"), old_s, out=np.ones_like(old_s), where=old_s > 0)
+        more_latency_s = max(0.0, self.new.latency_s - self.old.latency_s)
+        return np.asarray(shares * np.maximum(whole_s - self._rounds(self.new) * more_latency_s, 0))
 
     def _injected_s(self, whole_s: samples.Times) -> samples.Times:
         """Return what the planted faults add to each exchange."""
@@ -181,9 +190,8 @@ class Carrier:
             [others_growth * self.load, self.load],
             depth_growth,
         )
-        latency_s = new.links[links.BETWEEN if new.node_count > 1 else links.WITHIN].times_s[0]
         more_messages = max(0, new.ranks - old.ranks)
-        whole_s = new_s + rest_s * growth + np.where(endings == Ending.ALL_TO_ALL, more_messages * latency_s, 0)
+        whole_s = new_s + rest_s * growth + np.where(endings == Ending.ALL_TO_ALL, more_messages * new.latency_s, 0)
         return np.asarray(np.maximum(whole_s, 0))
 
 

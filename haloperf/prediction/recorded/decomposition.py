@@ -139,7 +139,7 @@ def _sizes(
     shape: Shape, periodic: tuple[bool, ...], seen: set[Offset], offsets: trace.Indices, pair_bytes: samples.Times
 ) -> dict[Offset, float]:
     """Share the bytes among the messages that cross the same axes. An empty message counts as a tiny one."""
-    sizes = {}
+    sizes: dict[Offset, float] = {}
     for crossed in {tuple(map(abs, offset)) for offset in seen}:
         alike = sorted(offset for offset in seen if tuple(map(abs, offset)) == crossed)
         total = pair_bytes[(abs(offsets) == crossed).all(axis=1)].sum()

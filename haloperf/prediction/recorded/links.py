@@ -1,7 +1,7 @@
 """What messages cost within and between nodes, as far as recordings show it.
 
-A link is the time of one round of an exchange by its *load*, the bytes in flight. Within a node those are the rank's own.
-Between nodes they are all that its node receives from other nodes, since the ranks share one connection.
+A link is the time of one round of an exchange by its *load*, the bytes in flight. Within a node those are the rank's
+own. Between nodes they are all that its node receives from other nodes, since the ranks share one connection.
 """
 
 import math
@@ -19,6 +19,7 @@ WITHIN: Final = "within-node"
 BETWEEN: Final = "between-nodes"
 # At about this size, latency and bytes take equally long on today's networks: 2 us at 10 GB/s.
 _USUAL_HALF_SIZE_BYTES = 20_000
+_SMALL_BYTES = _USUAL_HALF_SIZE_BYTES / 10  # Below this, a message shows the latency and not the bandwidth.
 _SIZES_PER_DOUBLING = 2
 # A round within a node takes between nothing and as long as one between nodes. Where it was not seen, take the middle.
 _UNSEEN_ROUND_SHARE = 0.5
@@ -116,7 +117,7 @@ def _through(sizes_bytes: samples.Times, times_s: samples.Times, round_s: float 
     medians_s = [np.median(times_s[groups == group]) for group in range(len(counts))]
     usual_s = optimize.isotonic_regression(medians_s, weights=counts).x[firsts]
 
-    shows_latency = round_s is not None or sizes[0] < _USUAL_HALF_SIZE_BYTES / 10
+    shows_latency = round_s is not None or sizes[0] < _SMALL_BYTES
     latency_s = usual_s[0] * _USUAL_HALF_SIZE_BYTES / (_USUAL_HALF_SIZE_BYTES + sizes[0])
     if round_s is not None:
         latency_s = round_s if may_be_hidden else min(round_s, usual_s[0])
@@ -124,6 +125,10 @@ def _through(sizes_bytes: samples.Times, times_s: samples.Times, round_s: float 
         fixed_s = np.polyfit(sizes, usual_s, 1, w=1 / sizes)[1]
         if fixed_s > 0:
             latency_s, shows_latency = min(fixed_s, usual_s[0]), True
+    shows_bandwidth = sizes[-1] >= _SMALL_BYTES and not may_be_hidden
+    if 1 < sizes[0] < _SMALL_BYTES:  # An exchange gets no quicker than this, even if a collective's round is.
+        sizes, usual_s = np.append(1, sizes), np.append(usual_s[0], usual_s)
+    if sizes[-1] < _SMALL_BYTES:
+        sizes, usual_s = np.append(sizes, _USUAL_HALF_SIZE_BYTES), np.append(usual_s, 2 * usual_s[-1])
     link = run.Link((0, *map(int, sizes)), (float(latency_s), *np.maximum(usual_s, latency_s).tolist()))
-    shows_bandwidth = sizes[-1] >= _USUAL_HALF_SIZE_BYTES / 10 and not may_be_hidden
     return Fit(link, bool(shows_latency), bool(shows_bandwidth), may_be_hidden)

@@ -126,9 +126,11 @@ def warnings(known: basis.Basis, predictions: Sequence[forecast.Prediction], che
         return
     yield from _about_links(known, modelled)
     if abs(check.error) > _NOTABLE_MISFIT:
-        message = f"On the recorded ranks the model is {check.error * 100:+.0f} % off, as when ranks lose their core inside MPI."
-        message += " That keeps its share of the step, as unexplained time, and widens the range."
-        yield run.Caveat(kind="model-misfit", message=message)
+        yield run.Caveat(
+            kind="model-misfit",
+            message=f"On the recorded ranks the model is {check.error * 100:+.0f} % off, as when ranks lose their core "
+            "inside MPI. That keeps its share of the step, as unexplained time, and widens the range.",
+        )
     if large.stages.left_out:
         yield run.Caveat(
             kind="model-misfit",
@@ -172,7 +174,7 @@ def _about_two(known: basis.Basis, small: basis.Recording) -> Iterator[run.Cavea
     large = known.large
     if known.is_strong != known.looks_strong:
         seen = "falls" if known.looks_strong else "hardly falls"
-        message = f"A rank's work {seen} from the smaller recording to the larger, against --scaling {known.question.scaling}."
+        message = f"A rank's work {seen} with more ranks in the recordings, against --scaling {known.question.scaling}."
         yield run.Caveat(kind="unlike-cases", message=message)
     changes = known.compute.fixed_share or known.compute.exponent not in (0, -1)
     if changes and small.ranks_per_node != large.ranks_per_node:
