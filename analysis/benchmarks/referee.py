@@ -36,13 +36,17 @@ PROGRAMS = (
     Program("solver", "weak"),
     Program("slow_rank", "strong", has_slow_rank=True),
 )
-# SMPI's own time grows faster than the ranks, and many ranks average out the noise in a few steps.
-STEPS = {64: 20, 256: 6, 1024: 3}
+
+
+def steps_of(program, ranks):
+    """SMPI takes 20 s for one step of the stencil on 1,024 ranks. So many ranks average out their noise in one step,
+    unless a single slow rank decides it. The first step does not count."""
+    return 20 if program.has_slow_rank or ranks == 64 else {256: 8, 1024: 2}[ranks]
 
 
 def truth(program, ranks):
     """Return the step, the causes, and a recording if this is the size to explain."""
-    steps, folder = STEPS[ranks], None
+    steps, folder = steps_of(program, ranks), None
     if ranks == EXPLAINED:
         folder, times = smpi.record(program.name, ranks, steps)
     else:
@@ -94,7 +98,7 @@ def report_verdicts(truths):
 def report_fixed_work():
     """One recording cannot show work that does not shrink. This is what that costs, and what a second one mends."""
     folders = [smpi.record("slow_rank", ranks, RECORDED_STEPS, fixed_s=FIXED_S)[0] for ranks in (4, 16)]
-    step_s = smpi.simulate("slow_rank", EXPLAINED, STEPS[EXPLAINED], fixed_s=FIXED_S).step_s
+    step_s = smpi.simulate("slow_rank", EXPLAINED, RECORDED_STEPS, fixed_s=FIXED_S).step_s
     for what, paths in (("16 ranks", folders[1:]), ("4 and 16 ranks", folders)):
         (predicted,) = haloperf.predict(*paths, ranks=[EXPLAINED])["predictions"]
         error = 100 * (predicted["step"]["s"] / step_s - 1)

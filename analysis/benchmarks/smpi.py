@@ -18,7 +18,7 @@ from haloperf.results import run, trace, writing
 
 RANKS_PER_NODE = 4
 _PROGRAMS = Path(__file__).parents[1] / "programs" / "referee"
-_TIMEOUT_S = 400
+_TIMEOUT_S = 900
 _PLATFORM = """<?xml version='1.0'?>
 <!DOCTYPE platform SYSTEM "https://simgrid.org/simgrid.dtd">
 <platform version="4.1">

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 
 enum function { IRECV, ISEND, WAITALL, SENDRECV, ALLREDUCE };
-enum { NOBODY = -1, MOST_STEPS = 100, LARGEST_MESSAGE = 1 << 24 };
+enum { NOBODY = -1, MOST_STEPS = 100, LARGEST_MESSAGE = 1 << 21 };
 #define FLOPS 1e9 /* The speed of the platform's cores. */
 
 struct call {

@@ -21,7 +21,7 @@ PYTHON = ("python_s", "overlapped_python_s")
 SERIES_REMEDY = "Record it on three or more rank counts, and predict from all of them."
 _MOST_CALLS = 250_000  # Of a larger recording, evenly spaced blocks of steps are cut into stages.
 _FEWEST_RANKS_FOR_A_HUB = 8
-_SAME_HALO = 0.05
+_SAME_HALO = 0.1  # Corners and uneven parts make halos differ by this share from the surface of a part.
 
 
 class Recording:
@@ -175,9 +175,9 @@ class Basis:
         """Return with which power of the ranks the halos grow, beyond what the shape of the parts explains."""
         if not (self.small and self.small.bytes_per_step and self.large.bytes_per_step):
             return 0.0
-        by_shape = self.neighbours.graph(self.small.ranks).sizes.sum() / self.neighbours.recorded_graph().sizes.sum()
-        excess = self.small.bytes_per_step / self.large.bytes_per_step / by_shape
-        return 0.0 if abs(excess - 1) < _SAME_HALO else math.log(excess) / math.log(self.small.ranks / self.large.ranks)
+        seen = self.small.bytes_per_step / self.large.bytes_per_step * self.neighbours.recorded_graph().sizes.sum()
+        excess = min((math.log(seen / total) for total in self.neighbours.total_sizes(self.small.ranks)), key=abs)
+        return 0.0 if abs(excess) < _SAME_HALO else excess / math.log(self.small.ranks / self.large.ranks)
 
     @functools.cached_property
     def fits(self) -> dict[run.Reach, links.Fit]:

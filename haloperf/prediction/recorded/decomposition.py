@@ -66,6 +66,14 @@ class Decomposition:
             shape = shape[::-1]
         return self._of_blocks(self.blocks, shape)
 
+    def total_sizes(self, ranks: int) -> list[float]:
+        """Add up all messages on some ranks, for each way in which the program may have laid its grid."""
+        graph = self.graph(ranks)
+        if self.blocks is None:
+            return [float(graph.sizes.sum())]
+        shapes = set(itertools.permutations(graph.shape))
+        return [float(self._of_blocks(self.blocks, shape).sizes.sum()) for shape in shapes]
+
     def recorded_graph(self) -> Graph:
         """Return the neighbours that the recording had, in the same unit of size."""
         if self.blocks:

@@ -120,7 +120,8 @@ def warnings(known: basis.Basis, predictions: Sequence[forecast.Prediction], che
     """Yield the recordings' own warnings, and what makes these predictions doubtful."""
     large = known.large
     for recording in known.recordings:
-        yield from recording.analysis.warnings
+        for caveat in recording.analysis.warnings:
+            yield run.Caveat(caveat.kind, f"{recording.source}: {caveat.message}") if known.small else caveat
     modelled = [prediction for prediction in predictions if prediction.partition != "measured"]
     if not modelled:
         return
