@@ -244,5 +244,7 @@ class _Predictor:
         def timed(count: int, step_s: float) -> speedup.TimedSize:
             return speedup.TimedSize(count, step_s, 1 if self._basis.is_strong else count)
 
+        if step.s <= 0:
+            raise InputError(f"The steps of {self._large.source} hold no work, so one rank would have nothing to do.")
         scaling = speedup.scaling_point(timed(self._large.ranks, self._analysis.step.s), timed(ranks, step.s))
         return forecast.Prediction(ranks, nodes, origin, step, scaling.speedup, scaling.efficiency, causes_s, shape)
