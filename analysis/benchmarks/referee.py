@@ -23,25 +23,30 @@ FIXED_S = 1e-3
 
 
 class Program(NamedTuple):
-    """`scaling` and `step` are all that the predictor is told, and a user would know both."""
+    """`scaling` and `step` are all that the predictor is told, and a user would know both.
+
+    `slowest` are the ranks that are given the most work on 256 ranks, if not all get the same.
+    """
 
     name: str
     scaling: str
     step: str | None = None
-    has_slow_rank: bool = False
+    slowest: tuple[int, ...] = ()
 
 
+# The stencil's 570 rows and columns do not divide by 16, so the first 10 blocks along each axis get one more.
+LARGEST_BLOCKS = tuple(16 * row + column for row in range(10) for column in range(10))
 PROGRAMS = (
-    Program("stencil", "strong", step="MPI_Allreduce"),  # By itself, haloperf takes a substep for the step.
+    Program("stencil", "strong", "MPI_Allreduce", LARGEST_BLOCKS),  # By itself, haloperf takes a substep for a step.
     Program("solver", "weak"),
-    Program("slow_rank", "strong", has_slow_rank=True),
+    Program("slow_rank", "strong", slowest=(EXPLAINED // 3,)),
 )
 
 
 def steps_of(program, ranks):
     """SMPI takes 20 s for one step of the stencil on 1,024 ranks. So many ranks average out their noise in one step,
     unless a single slow rank decides it. The first step does not count."""
-    return 20 if program.has_slow_rank or ranks == 64 else {256: 8, 1024: 2}[ranks]
+    return 20 if len(program.slowest) == 1 or ranks == 64 else {256: 8, 1024: 2}[ranks]
 
 
 def truth(program, ranks):
@@ -86,13 +91,12 @@ def report_verdicts(truths):
         by_cause = {
             cause: 100 * (verdict["causes"][cause]["s"] - true_s) / step_s for cause, true_s in causes_s.items()
         }
-        late_rank = EXPLAINED // 3 if program.has_slow_rank else None
         listed = ", ".join(f"{cause} {error:+z.2f}" for cause, error in by_cause.items())
-        print(f"  {program.name:9} {listed} %; late rank {verdict['late_rank']}, planted {late_rank}")
+        print(f"  {program.name:9} {listed} %; late rank {verdict['late_rank']} of {len(program.slowest)} slowest")
         errors += map(abs, by_cause.values())
-        right += verdict["late_rank"] == late_rank
+        right += verdict["late_rank"] in (program.slowest or [None])
     harness.report(f"explain on {EXPLAINED} ranks: worst cause, as a share of the step", max(errors), "%", at_most=3)
-    harness.report(f"explain on {EXPLAINED} ranks: programs with the right late rank, or none", right, "", at_least=3)
+    harness.report(f"explain on {EXPLAINED} ranks: programs whose late rank is right", right, "", at_least=3)
 
 
 def report_fixed_work():
