@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
+import msgspec
 import numpy as np
 
 from haloperf.attribution import causes, speedup
@@ -92,7 +93,8 @@ class _Predictor:
         rungs_s = model.series(lambda schedule: causes.ladder(schedule, causes.compute_s(schedule)))
         step_s = rungs_s[:, -1] + analysis.series.estimate(analysis.series.by_cause["unexplained"]).s
         split_s = {cause: model.estimate(part_s).s for cause, part_s in causes.split(rungs_s, step_s).items()}
-        step = model.estimate(step_s).widened(*self._margins_s(split_s, origin), noise_s)
+        step = model.estimate(step_s).widened(*self._margins_s(split_s, origin))
+        step = msgspec.structs.replace(step, high_s=step.widened(noise_s).high_s)  # More noise only slows a step.
 
         baseline_s = analysis.step.s - self._stalled_s if calm else analysis.step.s
         scaling = speedup.scaling_point(

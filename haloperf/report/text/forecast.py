@@ -1,5 +1,6 @@
 """Predictions, for people."""
 
+import math
 from collections.abc import Sequence
 
 from haloperf import units
@@ -44,9 +45,9 @@ def _inputs(inputs: Sequence[forecast.Input]) -> list[str]:
 
 
 def _step(prediction: forecast.Prediction) -> list[str]:
-    """Return the step and its interval, which reaches further up than down for an assumed partition."""
+    """Return the step and its interval, with both ends if it reaches notably further one way."""
     step = prediction.step
-    if prediction.partition != "assumed" or step.low_s is None or step.high_s is None:
+    if step.low_s is None or step.high_s is None or math.isclose(step.margin_s, step.s - step.low_s, rel_tol=0.1):
         return numbers.milliseconds(step)
     return [f"{step.s * 1e3:.2f}", f"{step.low_s * 1e3:.2f} to {step.high_s * 1e3:.2f}"]
 
