@@ -55,7 +55,25 @@ def is_same(released, now, where):
 def test_a_command_prints_what_the_release_printed(release, name, tmp_path):
     released = json.loads((release / "printed" / f"{name}.json").read_text())
     now = interface.printed(release, interface.commands(release)[name], tmp_path)
+    if name.startswith("predict-ranks"):
+        assert set(released.pop("assumptions")) <= set(now["assumptions"])
+        released, now = map(without_remodelled, (released, now))
     assert list(differences(released, now)) == []
+
+
+def without_remodelled(forecast):
+    """Keep only the keys of what the model gives for other rank counts, and their compute to two digits.
+
+    The release multiplied a host's noise and a rank's own time in its waits with the ranks, which was wrong.
+    """
+    for prediction in forecast["predictions"]:
+        if prediction["partition"] != "measured":
+            compute_s = prediction["causes_s"]["compute"]
+            prediction |= {key: dict.fromkeys(prediction[key]) for key in ("step", "causes_s")}
+            prediction["causes_s"]["compute"] = f"{compute_s:.1e}"
+            prediction |= {key: type(prediction[key]) for key in ("speedup", "efficiency")}
+    forecast["limit"] |= {key: type(forecast["limit"][key]) for key in ("next_speedup", "cause")}
+    return forecast
 
 
 def test_the_comparison_sees_changed_and_missing_values_and_allows_new_keys():
