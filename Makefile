@@ -24,6 +24,7 @@ PYTHON312 ?= python3.12
 ICON4PY_VENV ?= $(CACHE)/haloperf-icon4py/$(firstword $(shell cksum mpi_tests/icon4py/requirements.txt))
 ICON4PY_BIN := $(ICON4PY_VENV)/bin
 DRIVER_VENV ?= $(CACHE)/haloperf-icon4py/driver
+EXTRAP_VENV ?= $(CACHE)/haloperf-extrap
 KEEP_STENCILS := GT4PY_BUILD_CACHE_LIFETIME=persistent GT4PY_BUILD_CACHE_DIR=$(ICON4PY_VENV)
 
 .PHONY: setup demo pictures test test-slow lint test-record test-icon4py test-wheel test-ghex test-slurm test-cuda test-gpu mutation benchmarks
@@ -129,7 +130,14 @@ $(DRIVER_VENV)/.built:
 	PATH=$(DRIVER_VENV)/bin:$$PATH $(DRIVER_VENV)/bin/python -m pip install --quiet --no-cache-dir ghex==0.9.0
 	touch $@
 
+# Extra-P needs NumPy 1.
+$(EXTRAP_VENV)/.built:
+	$(PYTHON) -m venv $(EXTRAP_VENV)
+	$(EXTRAP_VENV)/bin/python -m pip install --quiet extrap==4.2.5
+	touch $@
+
 if_benchmarked = $(if $(filter $(1),$(or $(NAMES),$(1))),$(2)/.built)
+benchmarks: $(call if_benchmarked,series,$(EXTRAP_VENV))
 benchmarks: $(GHEX_VENV)/.built $(call if_benchmarked,fidelity,$(ICON4PY_VENV)) $(call if_benchmarked,real_programs,$(DRIVER_VENV))
 	ICON4PY_PYTHON=$(ICON4PY_BIN)/python ICON4PY_DRIVER_PYTHON=$(DRIVER_VENV)/bin/python \
-	$(KEEP_STENCILS) $(GHEX_BIN)/python -m analysis.benchmarks $(NAMES)
+	EXTRAP_PYTHON=$(EXTRAP_VENV)/bin/python $(KEEP_STENCILS) $(GHEX_BIN)/python -m analysis.benchmarks $(NAMES)

@@ -81,11 +81,12 @@ def predict(
 ) -> dict[str, Any]:
     """Return what `predict --format json` prints. A link is a pair such as "2us,25GB/s", or a run that measured it."""
     from haloperf import dispatch
-    from haloperf.prediction import predictor, scenario
+    from haloperf.prediction import scenario
+    from haloperf.readers import inputs
 
     for name, numbers, most in (
-        ("ranks", ranks, predictor.MOST_RANKS),
-        ("ranks_per_node", [] if ranks_per_node is None else [ranks_per_node], predictor.MOST_RANKS),
+        ("ranks", ranks, scenario.MOST_COUNT),
+        ("ranks_per_node", [] if ranks_per_node is None else [ranks_per_node], scenario.MOST_COUNT),
         ("dimensions", [] if dimensions is None else [dimensions], 3),
     ):
         if not isinstance(numbers, Iterable) or any(number not in range(1, most + 1) for number in numbers):
@@ -96,7 +97,8 @@ def predict(
     given = zip(scenario.REACHES, (within_node, between_nodes), strict=True)
     links = {reach: dispatch.link(reach, os.fspath(value)) for reach, value in given if value}
     question = scenario.Question(_listed(inject), list(map(int, ranks)), ranks_per_node, links, scaling, dimensions)
-    return documents.as_builtins(dispatch.predict(as_paths(paths), question, step))
+    opened = inputs.open_all(as_paths(paths), step)
+    return documents.as_builtins(dispatch.predict(opened, question, dispatch.LogOptions(step=step)))
 
 
 def as_paths(paths: Sequence[StrPath]) -> list[Path]:

@@ -17,6 +17,7 @@ from haloperf.calls import recorded
 from haloperf.errors import InputError
 from haloperf.prediction import forecast, scenario
 from haloperf.prediction.calibration import from_calls, from_logs, from_recording
+from haloperf.prediction.series import fitting, outlook, points
 from haloperf.readers import detection, inputs
 from haloperf.results import compatibility, run, sweep, timer_report
 
@@ -104,18 +105,28 @@ def compare_timers(baseline: Timers, candidate: Timers, options: LogOptions) -> 
     return log_comparison.between(old, new, options.hints())
 
 
-def predict(paths: Sequence[Path], question: scenario.Question, step: str | None = None) -> forecast.Forecast:
-    """Predict from one run, or from one or two recordings of MPI calls."""
+def predict(
+    opened: Sequence[inputs.Input], question: scenario.Question, options: LogOptions
+) -> forecast.Forecast | outlook.Outlook:
+    """Simulate one run, or one or two recordings of MPI calls. Fit anything else as a series."""
     # Only this command needs the grids and the fitting, which take a while to load.
     from haloperf.prediction import predictor
     from haloperf.prediction.recorded import predictor as recorded_predictor
 
-    if len(paths) > 2:
-        raise InputError(f"Expected one run, or one or two recordings, got {len(paths)} paths.")
-    first, *others = opened = [inputs.open_run(path, step) for path in paths]
-    is_of_calls = isinstance(first, recorded.RecordedCalls)
-    if others or (is_of_calls and not question.keeps_placement(len(first.description.ranks))):
-        return recorded_predictor.predict(opened, question)
+    are_calls = all(isinstance(item, recorded.RecordedCalls) for item in opened)
+    if inputs.has_log(opened) or len(opened) > (2 if are_calls else 1):
+        return _predict_from_series(opened, question, options)
+    options.refuse_for_runs(opened)
+    if question.gpus:
+        raise InputError("--gpus is for a series of logs or runs.")
+    if (most := max((*question.ranks, question.ranks_per_node or 1))) > predictor.MOST_RANKS:
+        raise InputError(
+            f"A simulation takes from 1 to {predictor.MOST_RANKS:,} ranks, and not {most:,}. A series of three runs "
+            "goes further."
+        )
+    first, *others = runs = [inputs.as_run(item) for item in opened]
+    if others or (are_calls and not question.keeps_placement(len(first.description.ranks))):
+        return recorded_predictor.predict(runs, question)
     if question.scaling == "weak" or question.dimensions:
         raise InputError("--scaling weak and --dimensions are for recordings of MPI calls. A replay keeps its grid.")
     return predictor.predict(first, question)
@@ -235,6 +246,30 @@ def _refuse_repeats(paths: Sequence[Path], opened: Sequence[inputs.Input]) -> No
             also = "" if seen[place] == path else f", also as {seen[place]}"
             raise InputError(f"{path} is given twice{also}. Name each launch once.")
         seen[place] = path
+
+
+def _predict_from_series(
+    opened: Sequence[inputs.Input], question: scenario.Question, options: LogOptions
+) -> outlook.Outlook:
+    unused: list[tuple[str, object]] = [("inject", question.inject), ("dimensions", question.dimensions)]
+    unused += [*question.links.items(), ("programs", options.programs), ("workload", options.workload)]
+    for name, value in unused:
+        if value:
+            raise InputError(f"--{name} does nothing for a series, whose prediction rests on its times alone.")
+    opened = inputs.distinct(opened)
+    if inputs.has_log(opened):
+        chosen = main_reports(opened, options.table)
+        if any(report.format == "haloperf" for report in chosen):
+            raise InputError("Runs and logs are not one series. Give only runs, or only logs.")
+        hints = options.hints()
+        tables = map(means.table_of, chosen)
+        measured = [points.of_log(table, log_explanation.of_table(table, None, hints)) for table in tables]
+    else:
+        options.refuse_for_runs(opened)
+        measured = [points.of_run(explanation.Analysis(runs_by_mode([item]))) for item in opened]
+    if question.gpus:
+        measured = points.with_gpus(measured, question.gpus)
+    return fitting.predict(measured, question.ranks, question.ranks_per_node, question.scaling)
 
 
 def _explain_logs(opened: Sequence[inputs.Input], options: LogOptions) -> log_explanation.Split:

@@ -1,10 +1,11 @@
 """The five causes of a step's time, which add up. Only measured times are read, never a profile or a fault."""
 
+from collections.abc import Mapping
 from typing import Final, Literal, TypeAlias
 
 import numpy as np
 
-from haloperf.results import samples, statistics
+from haloperf.results import bounds, samples, statistics
 from haloperf.simulation import what_if
 from haloperf.simulation.schedule import Schedule
 
@@ -18,6 +19,11 @@ NAMES: Final[dict[Cause, str]] = {
     "communication": "communication",
     "unexplained": "unexplained time",
 }
+
+
+def central_s(times: Mapping[Cause, statistics.Estimate | bounds.Bounds | None]) -> dict[Cause, float]:
+    """Return the central value of each cause that is known."""
+    return {cause: time.s for cause, time in times.items() if time}
 
 
 def compute_s(schedule: Schedule) -> samples.Times:

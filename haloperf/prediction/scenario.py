@@ -12,6 +12,7 @@ from haloperf.errors import InputError
 from haloperf.results import faults, run
 from haloperf.workload.grid import partition
 
+MOST_COUNT: Final = 10**7  # Of ranks or GPUs. A simulation has a lower limit than a series.
 REACHES: Final[dict[run.Reach, str]] = {"within-node": "within a node", "between-nodes": "between nodes"}
 
 
@@ -30,7 +31,7 @@ def stated_link(reach: run.Reach, text: str) -> run.Link:
 class Question:
     """Without `ranks` or `ranks_per_node`, the run's own are meant. `links` replace or complete the measured ones.
 
-    `scaling` and `dimensions` are for recordings, which need not show them.
+    `scaling` and `dimensions` say what the inputs need not show, and `gpus` counts those of each run of a series.
     """
 
     inject: Sequence[str] = ()
@@ -39,6 +40,7 @@ class Question:
     links: Mapping[run.Reach, run.Link] = dataclasses.field(default_factory=dict)
     scaling: Literal["strong", "weak"] | None = None
     dimensions: int | None = None
+    gpus: Sequence[int] = ()
 
     def keeps_placement(self, ranks: int) -> bool:
         """Tell whether the question leaves a run on that many ranks as it was, but for faults."""

@@ -10,7 +10,6 @@ import random
 import pytest
 
 import haloperf
-from haloperf import dispatch
 from haloperf.calls import recorded
 from haloperf.cli import main
 from haloperf.errors import InputError
@@ -294,9 +293,9 @@ def test_the_python_function_refuses_wrong_values(wrong):
         haloperf.predict("4", **wrong)
 
 
-def test_a_replay_takes_neither_a_second_path_nor_weak_scaling(tmp_path):
+def test_a_replay_is_no_series_and_takes_no_weak_scaling(tmp_path):
     folder = constructed.store(tmp_path).folder
-    with pytest.raises(InputError, match="not a recording"):
-        dispatch.predict([folder, folder], scenario.Question(ranks=[4]))
+    with pytest.raises(InputError, match="one size only"):
+        haloperf.predict(folder, folder, ranks=[4])
     with pytest.raises(InputError, match="keeps its grid"):
-        dispatch.predict([folder], scenario.Question(ranks=[4], scaling="weak"))
+        haloperf.predict(folder, ranks=[4], scaling="weak")

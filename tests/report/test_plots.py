@@ -108,7 +108,7 @@ def test_runs_at_several_rank_counts_are_held_against_the_ideal(tmp_path):
         constructed.store(tmp_path / str(ranks), description=constructed.describe(ranks, "real"))
     ax = drawn(plots.scaling, tmp_path / "4", tmp_path / "1")
     assert title(ax).startswith("Weak scaling from 1 to 4 ranks")
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["measured", "ideal"]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["measured", "ideal", "compute", "python"]
 
 
 def test_a_log_that_lists_every_rank_has_an_imbalance_plot():

@@ -1,20 +1,24 @@
 """The plots of scaling, and of a sweep's effects."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from haloperf.attribution.causes import Cause
 from haloperf.attribution.sweeps import explanation
 from haloperf.attribution.sweeps.effects import Effect
 from haloperf.report.charts import style
 from haloperf.report.text import columns, logs, numbers, sweep
+from haloperf.results import bounds
 from haloperf.results.bounds import Bounds
 from haloperf.results.statistics import Estimate
 
 MOST_ROWS = 16
+_SMALLEST_SHOWN = 0.03  # Of the shortest step. A smaller cause would stretch the axis.
 _SERIES_COLOURS = (style.INK, "#56B4E9", style.ALERT, style.MUTED)
 
 
@@ -25,10 +29,11 @@ class PlottedStep(NamedTuple):
     step: Estimate | Bounds
     ideal_s: float
     predicted: bool = False
+    causes_s: Mapping[Cause, float | None] = {}
 
 
 def scaling(ax: Axes, series: Mapping[str, Sequence[PlottedStep]], title: str, *, known: bool = True) -> None:
-    """Draw the step's time over the ranks, for each named series. Predicted points are hollow.
+    """Draw the step's time over the ranks, for each named series. Predicted points are hollow, within their range.
 
     Unless the problem's size is `known`, the ideal of weak scaling is drawn beside that of strong scaling.
     """
@@ -44,12 +49,17 @@ def scaling(ax: Axes, series: Mapping[str, Sequence[PlottedStep]], title: str, *
             origin = "predicted" if point.predicted else "measured"
             label = f"{origin}: {name}" if name else origin
             legend[label] = _draw_step(ax, point, factor, marker, colour)
+        if any(point.predicted for point in points):
+            legend["range of the prediction"] = _draw_range(ax, points, factor)
         (ideal_line,) = ax.plot(rank_counts, [point.ideal_s * factor for point in points], "--", color=style.PALE)
     if known:
         legend["ideal"] = ideal_line
     else:
         legend["ideal, if strong"] = ideal_line
         legend["ideal, if weak"] = ax.axhline(baseline_s * factor, linestyle=":", color=style.MUTED)
+
+    if len(series) == 1:
+        legend |= _draw_causes(ax, all_points, factor)
 
     style.logarithmic(ax, "y")
     ax.set_xscale("log")
@@ -105,9 +115,32 @@ def effects_finding(conclusion: explanation.Conclusion) -> str:
 def _draw_step(ax: Axes, point: PlottedStep, factor: float, marker: str, colour: str) -> Artist:
     """Draw one point with its error bar, and return its marker for the legend."""
     time = point.step.s * factor
-    ax.errorbar(point.ranks, time, yerr=style.reach(point.step, factor), color=colour, capsize=3, linewidth=1)
+    if not point.predicted:
+        ax.errorbar(point.ranks, time, yerr=style.reach(point.step, factor), color=colour, capsize=3, linewidth=1)
     (drawn,) = ax.plot(point.ranks, time, marker, color=colour, markerfacecolor="white" if point.predicted else colour)
     return drawn
+
+
+def _draw_range(ax: Axes, points: Sequence[PlottedStep], factor: float) -> Artist:
+    """Shade the predictions' range, which opens at the last measured point."""
+    last_measured = [point for point in points if not point.predicted][-1]
+    ahead = [point for point in points if point.predicted]
+    rank_counts = [point.ranks for point in (last_measured, *ahead)]
+    lows = [last_measured.step.s * factor, *(bounds.low(point.step) * factor for point in ahead)]
+    highs = [last_measured.step.s * factor, *(bounds.high(point.step) * factor for point in ahead)]
+    return ax.fill_between(rank_counts, lows, highs, color=style.INK, alpha=0.12, linewidth=0)
+
+
+def _draw_causes(ax: Axes, points: Sequence[PlottedStep], factor: float) -> dict[str, Artist]:
+    """Draw a line for each cause where it matters, and return the lines for the legend."""
+    least_s = _SMALLEST_SHOWN * min(point.step.s for point in points)
+    lines: dict[str, Artist] = {}
+    for cause in points[-1].causes_s:
+        times_s = [point.causes_s.get(cause) or 0.0 for point in points]
+        if max(times_s) > least_s:
+            shown = [time_s * factor if time_s > least_s else math.nan for time_s in times_s]
+            (lines[cause],) = ax.plot([point.ranks for point in points], shown, ".-", color=style.COLOURS[cause])
+    return lines
 
 
 def _draw_change(ax: Axes, row: int, change: Estimate, colour: str) -> float:

@@ -6,17 +6,19 @@ from collections.abc import Iterator, Sequence
 
 from matplotlib.axes import Axes
 
-from haloperf.attribution import speedup
+from haloperf.attribution import causes, speedup
 from haloperf.attribution.logs import comparison as log_comparison
 from haloperf.attribution.logs import series, timer_matching
 from haloperf.attribution.runs import breakdown, comparison
+from haloperf.prediction.series import outlook
 from haloperf.report.charts import calls, studies, verdict
 from haloperf.report.html import page, runs, section
 from haloperf.report.html.section import Plot
 from haloperf.report.text import comparison as run_text
 from haloperf.report.text import log_comparison as log_text
 from haloperf.report.text import numbers
-from haloperf.results import provenance, run
+from haloperf.report.text import outlook as outlook_text
+from haloperf.results import bounds, provenance, run
 from haloperf.results.provenance import Provenance
 
 
@@ -108,10 +110,11 @@ class ScalingSubject:
     knows_problem_size: bool  # Logs do not say whether the problem grew.
     provenance: Provenance
     warnings: Sequence[run.Caveat] = ()
+    in_full: Sequence[str] = ()
 
     def section(self) -> page.Section:
         """Return the efficiency at the most ranks."""
-        return page.Section("Scaling", self.finding, provenance=self.provenance)
+        return page.Section("Scaling", self.finding, provenance=self.provenance, in_full=self.in_full)
 
     def plots(self) -> Iterator[Plot | str]:
         """Yield the plot of the step over the ranks."""
@@ -119,6 +122,30 @@ class ScalingSubject:
 
     def _scaling(self, ax: Axes) -> None:
         studies.scaling(ax, {"": self.points}, self.finding, known=self.knows_problem_size)
+
+
+def predicted_scaling(ahead: outlook.Outlook) -> ScalingSubject:
+    """Return the scaling of a series, with what is predicted beyond it."""
+
+    def plotted(size: outlook.Size) -> studies.PlottedStep:
+        step = bounds.between(size.step.low_s, size.step.s, size.step.high_s)
+        return studies.PlottedStep(size.ranks, step, size.ideal_s, size in ahead.predictions, size.causes_s)
+
+    measured, predicted = (
+        f"{numbers.percent(size.efficiency, decimals=0)} on {size.ranks:,}"
+        for size in (ahead.points[-1], ahead.predictions[-1])
+    )
+    facts = [provenance.modelled(f"the ideal, as that of {ahead.scaling} scaling")]
+    if not ahead.compute_is_sure:
+        facts.append(provenance.modelled("compute as all other time, which may hold untimed messages"))
+    return ScalingSubject(
+        points=[plotted(size) for size in (*ahead.points, *ahead.predictions)],
+        finding=f"The {ahead.scaling} scaling efficiency is {measured} ranks, and is predicted to be {predicted}.",
+        knows_problem_size=True,
+        provenance=(*ahead.provenance, *facts),
+        warnings=ahead.warnings,
+        in_full=outlook_text.lines(ahead),
+    )
 
 
 def scaling_of_runs(subjects: Sequence[runs.RunSubject]) -> ScalingSubject | None:
@@ -132,7 +159,7 @@ def scaling_of_runs(subjects: Sequence[runs.RunSubject]) -> ScalingSubject | Non
     sizes = [comparison.timed_size(analysis) for analysis in analyses]
     points = [speedup.scaling_point(sizes[0], size) for size in sizes]
     plotted = [
-        studies.PlottedStep(point.ranks, analysis.step, point.ideal_s)
+        studies.PlottedStep(point.ranks, analysis.step, point.ideal_s, causes_s=causes.central_s(analysis.causes))
         for analysis, point in zip(analyses, points, strict=True)
     ]
     name = run_text.scaling_name(speedup.scaling_kind(sizes))
@@ -154,7 +181,11 @@ def scaling_of_logs(study: series.LogSeries) -> ScalingSubject | None:
     for point in study.scaling:
         if point.split.step is None or point.strong_ideal_s is None:
             return None
-        plotted.append(studies.PlottedStep(point.ranks, point.split.step, point.strong_ideal_s))
+        plotted.append(
+            studies.PlottedStep(
+                point.ranks, point.split.step, point.strong_ideal_s, causes_s=causes.central_s(point.split.causes)
+            )
+        )
     strong = numbers.percent(study.scaling[-1].strong_efficiency, decimals=0)
     weak = numbers.percent(study.scaling[-1].weak_efficiency, decimals=0)
     # The plot shows whole steps, so what was modelled to split them into causes does not apply to it.

@@ -7,12 +7,14 @@ from haloperf import dispatch
 from haloperf.attribution.logs import explanation, means, series
 from haloperf.attribution.runs import comparison
 from haloperf.errors import InputError
+from haloperf.prediction.series import fitting, outlook, points
 from haloperf.readers import inputs
 from haloperf.report.html import comparisons, logs, runs, section, sweeps
 from haloperf.results import compatibility, sweep
 from haloperf.results.measurement import Measurement
 
 MOST_INPUTS: Final = 16
+_FEWEST_TO_PREDICT = 3
 
 _RunOrLog: TypeAlias = runs.RunSubject | logs.LogSubject
 
@@ -92,6 +94,8 @@ def _timers(subject: _RunOrLog) -> dispatch.Timers:
 def _scaling(runs_and_logs: Sequence[_RunOrLog]) -> comparisons.ScalingSubject | None:
     """Return the scaling if the subjects are all runs, or all logs of one series."""
     run_subjects = [subject for subject in runs_and_logs if isinstance(subject, runs.RunSubject)]
+    if ahead := _predicted(runs_and_logs):
+        return comparisons.predicted_scaling(ahead)
     if len(run_subjects) == len(runs_and_logs):
         return comparisons.scaling_of_runs(run_subjects)
     splits: list[explanation.Split] = []
@@ -103,3 +107,20 @@ def _scaling(runs_and_logs: Sequence[_RunOrLog]) -> comparisons.ScalingSubject |
         return comparisons.scaling_of_logs(series.study(splits))
     except InputError:
         return None  # Logs that are no series are still compared.
+
+
+def _predicted(runs_and_logs: Sequence[_RunOrLog]) -> outlook.Outlook | None:
+    """Predict from three or more sizes, if they are one series whose ranks all have the same resources."""
+    measured = []
+    try:
+        for subject in runs_and_logs:
+            if isinstance(subject, runs.RunSubject):
+                measured.append(points.of_run(subject.analysis))
+            elif not isinstance(subject.split, str):
+                measured.append(points.of_log(subject.timers.table, subject.split))
+        is_by_ranks = len({point.size / point.ranks for point in measured}) == 1
+        if is_by_ranks and len({point.ranks for point in measured}) == len(runs_and_logs) >= _FEWEST_TO_PREDICT:
+            return fitting.predict(measured)
+    except InputError:
+        pass  # The measured points are still drawn, and 'haloperf predict' says why there is no prediction.
+    return None

@@ -190,10 +190,16 @@ class RunSubject:
     def _scaling(self, ax: Axes) -> None:
         ahead = predictor.doublings(self.analysis)
         baseline = speedup.TimedSize(ahead.measured_ranks, ahead.measured_step.s)
-        steps = [studies.PlottedStep(baseline.ranks, ahead.measured_step, baseline.step_s)]
+        steps = [
+            studies.PlottedStep(
+                baseline.ranks, ahead.measured_step, baseline.step_s, causes_s=causes.central_s(self.analysis.causes)
+            )
+        ]
         for prediction in ahead.predictions[1:]:
             point = speedup.scaling_point(baseline, speedup.TimedSize(prediction.ranks, prediction.step.s))
-            steps.append(studies.PlottedStep(prediction.ranks, prediction.step, point.ideal_s, predicted=True))
+            steps.append(
+                studies.PlottedStep(prediction.ranks, prediction.step, point.ideal_s, True, prediction.causes_s)
+            )
         title = "Predicted scaling"
         if limit := ahead.limit:
             then = f", then {causes.NAMES[limit.cause]} holds the step back" if limit.cause else " at least"
