@@ -142,7 +142,7 @@ class Rank:
         self.wait([self._post(call, Part.ENTER, ("all",), root, self.size, **fields)], line, call)
 
 
-def _run(ranks):
+def _run(ranks, transfer_ms):
     """Give each call its times. A call ends once all that it waits for has begun."""
     posts = {
         (request.type, request.key, call.rank if request.type == Part.ENTER else None): request
@@ -167,23 +167,28 @@ def _run(ranks):
                 previous_ms = rank.calls[positions[rank.rank] - 1].end_ms if positions[rank.rank] else 0.0
                 has_begun |= call.start_ms is None
                 call.start_ms = previous_ms + call.work_ms
-                others = [other.start_ms for part in call.parts for other in awaited(*part)]
-                if None in others:
+                others = [other for part in call.parts for other in awaited(*part)]
+                starts_ms = [other.start_ms for other in others]
+                if None in starts_ms:
                     break
-                own_ms = 0 if call.mark else CALL_MS + call.unmodelled_ms + (TRANSFER_MS if others else 0)
-                call.end_ms = max([call.start_ms, *others]) + own_ms
+                longest_ms = max((transfer_ms(other.rank, call.rank) for other in others), default=0)
+                own_ms = 0 if call.mark else CALL_MS + call.unmodelled_ms + longest_ms
+                call.end_ms = max([call.start_ms, *starts_ms]) + own_ms
                 positions[rank.rank] += 1
         assert has_begun, "the script deadlocks"
 
 
-def job_of(script, size=2, clock=None, sampling_ms=None):
-    """Run a script. `clock` gives the time that a rank reads at a true time, so each has a clock of its own."""
+def job_of(script, size=2, clock=None, sampling_ms=None, hosts=None, transfer_ms=lambda sender, receiver: TRANSFER_MS):
+    """Run a script. `clock` gives the time that a rank reads at a true time, so each has a clock of its own.
+
+    `hosts` names each rank's node.
+    """
     ranks = [Rank(rank, size) for rank in range(size)]
     for rank in ranks:
         rank.mark(Mark.EDGE)
         script(rank)
         rank.mark(Mark.EDGE)
-    _run(ranks)
+    _run(ranks, transfer_ms)
     calls = [call for rank in ranks for call in rank.calls]
     rows = {call: row for row, call in enumerate(calls)}
     sites = list(dict.fromkeys(call.site for call in calls if not call.mark))
@@ -213,7 +218,10 @@ def job_of(script, size=2, clock=None, sampling_ms=None):
     return job.Job(
         folder=Path("toy"),
         launch=launch(size),
-        ranks=[job.RankFacts("node", rank if clock else 0, sampling_s=sampling_s) for rank in range(size)],
+        ranks=[
+            job.RankFacts(host, rank if clock else 0, sampling_s=sampling_s)
+            for rank, host in enumerate(hosts or ["node"] * size)
+        ],
         sites=sites,
         names=names,
         calls=table,

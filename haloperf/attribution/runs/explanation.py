@@ -9,6 +9,7 @@ from haloperf.attribution.runs import (
     breakdown,
     efficiency,
     model_check,
+    nodes,
     remedies,
     step_series,
     transports,
@@ -16,6 +17,7 @@ from haloperf.attribution.runs import (
     warnings,
 )
 from haloperf.attribution.runs.model_check import Check
+from haloperf.attribution.runs.nodes import Nodes
 from haloperf.attribution.runs.remedies import Remedy, Tolerance
 from haloperf.results import compatibility, provenance, run, samples, statistics, trace
 
@@ -24,7 +26,8 @@ class Explanation(provenance.Sourced, frozen=True):
     """The split of `mode`, the fullest that was measured. What this mode cannot show is None.
 
     `steps` counts each mode's steps. For recorded MPI calls it is one number, that of `mode`, and only those have
-    `found_step` and `waits`. `doubts` is the time that a recording by the Python API cannot place.
+    `found_step` and `waits`. `doubts` is the time that a recording by the Python API cannot place. `nodes` needs real
+    messages on several nodes.
     """
 
     source: str
@@ -44,6 +47,7 @@ class Explanation(provenance.Sourced, frozen=True):
     late_rank: int | None
     waits: tuple[waiting.Wait, ...] | None
     details: breakdown.Details
+    nodes: Nodes | None
     efficiency: efficiency.Efficiency
     overlap: bool
     transport: str | None
@@ -197,6 +201,13 @@ class Analysis:
         """Rank the transports."""
         return transports.ranking(self.runs["real"], self.series) if self.moves_halos else ()
 
+    @functools.cached_property
+    def nodes(self) -> Nodes | None:
+        """Tell messages within and between nodes apart."""
+        if self.mode != "real" or not nodes.can_tell(self.description):
+            return None
+        return nodes.of(self.series, self.description, self.runs["real"].traffic())
+
     def explained(self) -> Explanation:
         """Break the causes down, and rank the remedies."""
         description, model = self.description, self.series.model
@@ -221,6 +232,7 @@ class Analysis:
             late_rank=self.late_rank,
             waits=tuple(self.series.waits[: waiting.MOST_LISTED]) if is_of_calls else None,
             details=breakdown.of(self.series, has_messages=self.knows_communication),
+            nodes=self.nodes,
             efficiency=self.efficiency,
             overlap=description.settings.overlap,
             transport=description.settings.transports[0] if self.moves_halos else None,

@@ -6,7 +6,7 @@ import dataclasses
 import numpy as np
 
 from haloperf.attribution import causes
-from haloperf.attribution.runs import efficiency, waiting
+from haloperf.attribution.runs import efficiency, link_times, waiting
 from haloperf.results import samples, statistics, trace
 from haloperf.simulation import step_model, what_if
 from haloperf.simulation.schedule import Schedule
@@ -19,6 +19,7 @@ class StepSeries:
     model: step_model.StepModel
     totals: efficiency.Totals
     waits: list[waiting.Wait]  # Only among recorded calls, and the longest first.
+    deliveries: trace.Table  # See `link_times`.
     step_s: samples.Times
     kept: statistics.Mask  # The steps that are not outliers.
     weights: samples.Times | None  # See `trace.Source`.
@@ -48,12 +49,14 @@ def take(source: trace.Source) -> StepSeries:
     weights = source.kept.astype(float) if source.weights is None else source.weights
     totals = efficiency.Totals(total_weight=float(weights.sum()))
     waits = waiting.Totals(len(source.step_s))
+    deliveries = link_times.Collector()
     pieces = collections.defaultdict(list)
 
     def visit(measured: trace.Trace, schedule: Schedule, steps: slice) -> None:
         totals.add(measured, weights[steps])
         if measured.layout.known.sees_calls:
             waits.add(measured)
+        deliveries.add(measured)
         compute_s = causes.compute_s(schedule)
         pieces["device_s"].append(compute_s)
         pieces["rungs_s"].append(causes.ladder(schedule, compute_s))
@@ -63,4 +66,5 @@ def take(source: trace.Source) -> StepSeries:
 
     model = step_model.load(source, visit)
     arrays = {name: np.concatenate(of_traces) for name, of_traces in pieces.items()}
-    return StepSeries(model, totals, waits.longest_first(), source.step_s, source.kept, source.weights, **arrays)
+    longest_waits, groups = waits.longest_first(), deliveries.groups()
+    return StepSeries(model, totals, longest_waits, groups, source.step_s, source.kept, source.weights, **arrays)

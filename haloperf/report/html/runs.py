@@ -18,7 +18,7 @@ from haloperf.report.charts import verdict as bars
 from haloperf.report.export import perfetto, rerun_command
 from haloperf.report.html import page
 from haloperf.report.html.section import Plot, note
-from haloperf.report.text import header, verdict
+from haloperf.report.text import header, nodes, verdict
 from haloperf.results import compatibility, timer_report
 from haloperf.results.measurement import Measurement
 from haloperf.workload.grid import partition
@@ -63,7 +63,7 @@ class RunSubject:
             measured=explained.measured,
             modelled=explained.modelled,
             warnings=explained.warnings,
-            tables=[verdict.cause_rows(explained), gains],
+            tables=[verdict.cause_rows(explained), nodes.rows(explained.nodes, explained.step_s), gains],
             notes=notes,
             in_full=verdict.verdict(explained, detailed=True),
             timers=self.timers,

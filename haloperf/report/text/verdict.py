@@ -6,7 +6,7 @@ from haloperf import units
 from haloperf.attribution import causes
 from haloperf.attribution.runs import explanation
 from haloperf.attribution.runs.model_check import Check
-from haloperf.report.text import breakdown, columns, numbers, transports
+from haloperf.report.text import breakdown, columns, nodes, numbers, transports
 from haloperf.results import run
 
 _MODES = {
@@ -64,6 +64,7 @@ def verdict(explained: explanation.Explanation, *, detailed: bool = False) -> li
             *columns.aligned([*mode_rows(explained), [""] * 5, *cause_rows(explained)], "<>>><", indent=""),
             *columns.paragraph(_INTERVALS),
         ],
+        nodes.table(explained.nodes, explained.step_s),
     ]
     if detailed:
         parts.append(breakdown.breakdown(explained))
@@ -174,6 +175,7 @@ def sentences(explained: explanation.Explanation) -> list[str]:
         *headline(explained.causes, explained.step_s),
         *_who_is_late(explained),
         *_longest_wait(explained),
+        *nodes.sentences(explained.nodes, explained.step_s),
         *_what_overlap_hides(explained),
         *_what_is_in_doubt(explained),
         *_reservations(explained),

@@ -1,0 +1,110 @@
+"""How long the messages between each two nodes took. It is measured, and `slow_links` judges it.
+
+A trace times calls and not messages, so a *delivery*, which is all that one call receives from one node, has two times.
+Its link needed at most the time from its last send to the call's end. And the call was blocked after all its
+parties had arrived, which one of its links must answer for.
+"""
+
+import dataclasses
+from typing import Final
+
+import numpy as np
+
+from haloperf.results import samples, trace
+from haloperf.simulation import reaches, waits
+
+# The yardstick is 10 Gbit/s Ethernet under TCP, the least that a cluster has. Times are kept as multiples of what it
+# needs for a call's bytes, which makes calls of different sizes comparable.
+YARDSTICK_LATENCY_S: Final = 50e-6
+YARDSTICK_BYTES_PER_S: Final = 1.25e9
+
+# A link may be slow only for small messages or only for large ones, so deliveries are judged in classes of size.
+_SMALLEST_CLASS_BYTES = 4096
+_CLASS_RATIO = 8
+_MOST_CYCLES = 9  # Of each trace. A median needs no more.
+
+# The deliveries of one class of size from one node to one rank. `is_local` says that their calls use no other node.
+# The times are medians, but for `total_blocked_s`, which is per step.
+GROUP: Final = np.dtype(
+    [
+        *((name, "i8") for name in ("sending_node", "rank", "size_class", "is_local", "is_opaque")),
+        *((name, "f8") for name in ("most", "blocked", "blocked_s", "size_bytes", "total_blocked_s")),
+    ]
+)
+_KEYS = GROUP.names[:5] if GROUP.names else ()
+_MEDIANS = ("most", "blocked", "blocked_s", "size_bytes")
+
+
+def yardstick_s(size_bytes: samples.Times) -> samples.Times:
+    """Return the time that the yardstick needs for some bytes."""
+    return YARDSTICK_LATENCY_S + size_bytes / YARDSTICK_BYTES_PER_S
+
+
+class Collector:
+    """Gathers the deliveries of all traces of a measurement. On one node it does nothing."""
+
+    def __init__(self) -> None:
+        self._tables = [np.zeros(0, GROUP)]
+
+    def add(self, measured: trace.Trace) -> None:
+        """Add the deliveries of a trace."""
+        layout = measured.layout
+        if len(layout.messages) and layout.tracks["node"].any():
+            cycles = np.unique(np.linspace(0, len(measured.start_s) - 1, _MOST_CYCLES).astype(int))
+            some = dataclasses.replace(measured, start_s=measured.start_s[cycles], end_s=measured.end_s[cycles])
+            self._tables.append(_grouped(_deliveries(some)))
+
+    def groups(self) -> trace.Table:
+        """Return one row for each group of deliveries."""
+        groups = _grouped(np.concatenate(self._tables))
+        groups["total_blocked_s"] /= max(1, len(self._tables) - 1)
+        return groups
+
+
+def _deliveries(measured: trace.Trace) -> trace.Table:
+    layout, messages = measured.layout, measured.layout.messages
+    nodes = reaches.cell_nodes(layout).astype(np.int64)
+    node_count = nodes.max() + 1
+    keys = messages["receive_completed"] * node_count + nodes[messages["send_posted"]]
+    order = np.argsort(keys, kind="stable")
+    keys, firsts = np.unique(keys[order], return_index=True)
+    cells, sending_nodes = np.divmod(keys, node_count)
+    size_bytes = np.add.reduceat(messages["size_bytes"][order], firsts)
+    call_bytes = trace.summed(cells, size_bytes, layout.cell_count)[cells]
+
+    waited = waits.measure(measured)
+    ended_s = measured.end_s[:, cells]
+    sent_s = np.maximum.reduceat(waited.begun_s[:, messages["send_posted"][order]], firsts, axis=1)
+    blocked_s = np.median(ended_s - np.maximum(waited.begun_s, waited.last_arrival_s)[:, cells], axis=0)
+    classes = np.log(np.maximum(size_bytes / _SMALLEST_CLASS_BYTES, 1)) / np.log(_CLASS_RATIO)
+    deliveries = trace.table(
+        GROUP,
+        len(cells),
+        sending_node=sending_nodes,
+        rank=layout.tracks["rank"][layout.cell_tracks[cells]],
+        size_class=np.ceil(classes),
+        is_local=~np.isin(cells, cells[sending_nodes != nodes[cells]]),
+        is_opaque=layout.events["is_opaque"][layout.cell_events[cells]],
+        most=np.median(ended_s - sent_s, axis=0) / yardstick_s(call_bytes),
+        blocked=blocked_s / yardstick_s(call_bytes),
+        blocked_s=blocked_s,
+        size_bytes=size_bytes,
+        total_blocked_s=blocked_s / layout.steps_per_cycle,
+    )
+    has_unknown_size = (deliveries["is_opaque"] != 0) & (size_bytes == 0)
+    return np.asarray(deliveries[~has_unknown_size])
+
+
+def _grouped(rows: trace.Table) -> trace.Table:
+    """Join the rows that have the same keys."""
+    if not len(rows):
+        return rows
+    columns = [rows[key] for key in _KEYS]
+    keys = np.ravel_multi_index(columns, [column.max() + 1 for column in columns])
+    _, firsts, numbers, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    groups = rows[firsts]
+    middles = trace.starts_of(counts) + (counts - 1) // 2
+    for name in _MEDIANS:
+        groups[name] = rows[name][np.lexsort((rows[name], numbers))[middles]]
+    groups["total_blocked_s"] = trace.summed(numbers, rows["total_blocked_s"], len(groups))
+    return np.asarray(groups)
