@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -70,12 +71,13 @@ def execute(options: argparse.Namespace) -> int:
 def _run_here(stored: sweep.StoredSweep, options: argparse.Namespace) -> int:
     """Work through the launches, write the tables and print the conclusion. Return the exit code."""
     from haloperf.experiments import launching
-    from haloperf.experiments.sweep import runner
+    from haloperf.experiments.sweep import placing, runner
 
     def write_cases() -> None:
         documents.write_whole(stored.folder / "cases.csv", sweep_files.cases_as_csv(stored))
 
     launching.require_launcher(stored.plan.launcher)
+    placing.require_room(stored.plan, os.environ)
     with runner.claimed(stored):
         finished = runner.work_through(stored, write_cases, _run_settings, retry=options.retry)
         write_cases()

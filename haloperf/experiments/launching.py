@@ -67,6 +67,11 @@ def require_launcher(name: str) -> None:
         raise InputError(f"The launcher {name!r} is not on PATH. Load its module, or name another.")
 
 
+def is_open_mpi(launcher: Path) -> bool:
+    """Tell whether an mpiexec is Open MPI's. Debian keeps MPICH's, which is Hydra, in the same folder."""
+    return launcher.with_name("ompi_info").exists() and "hydra" not in launcher.resolve().name
+
+
 def command(
     launcher: str, setting: sweep.Setting, program: Sequence[str], unrecorded: Mapping[str, str] | None = None
 ) -> Command:
@@ -134,7 +139,7 @@ def _flags_to_pass_on(env: Mapping[str, str | None], launcher: Path) -> list[str
         exports_all = os.environ.get("SLURM_EXPORT_ENV", "ALL") == "ALL"
         return [] if exports_all else ["--export=ALL"]
     flags = []
-    if launcher.with_name("ompi_info").exists():
+    if is_open_mpi(launcher):
         # Open MPI passes other variables only to the ranks on its own node.
         for name, value in env.items():
             if value is not None:

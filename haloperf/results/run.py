@@ -24,7 +24,7 @@ EventKind: TypeAlias = Literal[
 WarningKind: TypeAlias = Literal[
     "oversubscribed", "shared-gpu", "large-halo", "slow-launch", "idle-setting",
     "busy-core", "drift", "outliers", "few-samples", "unexplained", "model-misfit", "unknown-link",
-    "partial", "ignored-variable", "unseen-variable", "unlike-cases", "unfinished",
+    "partial", "ignored-variable", "unseen-variable", "unlike-cases", "unfinished", "placement",
     "unread-lines", "cut-off", "unknown-value", "missing-ranks", "first-call", "unmatched",
     "wrong-results", "regions", "other-steps", "assumed-neighbours", "gpu-timing",
     "other-tables", "outside-step", "fewer-steps", "distorted", "assumed-ranks",

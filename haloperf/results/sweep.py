@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import hashlib
+import math
 from pathlib import Path
 from typing import Annotated, Final, Literal, TypeAlias, TypeVar
 
@@ -14,7 +15,8 @@ from haloperf.errors import InputError
 from haloperf.results import run
 
 # 1: the first format.
-FORMAT_VERSION: Final = 1
+# 2: a setting may have `ranks_per_node`, and an outcome has its `placement`.
+FORMAT_VERSION: Final = 2
 PLAN_FILE: Final = "sweep.json"
 OUTCOME_FILE: Final = "outcome.json"
 LOG_FILE: Final = "log.txt"
@@ -23,6 +25,7 @@ RETRIED: Final = "retried"  # The folder of failed launches that were made again
 VERSION_INPUT: Final = "the version of haloperf"
 
 Status: TypeAlias = Literal["ok", "crashed", "timeout", "wrong-halo"]
+Placement: TypeAlias = dict[str, int]  # The number of ranks on each host, in the order of the ranks.
 _Stored = TypeVar("_Stored")
 
 
@@ -34,6 +37,12 @@ class Setting(run.Record, frozen=True):
     wrapper: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: dict[str, str | None] = {}
+    ranks_per_node: Annotated[int, msgspec.Meta(ge=1)] | None = None  # At most so many.
+
+    @property
+    def nodes(self) -> int | None:
+        """Count the nodes that `ranks_per_node` asks for, if it is set."""
+        return math.ceil((self.ranks or 1) / self.ranks_per_node) if self.ranks_per_node else None
 
 
 class Level(run.Record, frozen=True):
@@ -111,7 +120,8 @@ class SweepPlan(run.Record, frozen=True):
 class Outcome(run.Record, frozen=True):
     """How a launch ended. Exit code and time are unknown if the sweep was killed and the launch went on.
 
-    `inputs` holds a fingerprint of each thing that a launch that worked has read. Older sweeps lack them.
+    `inputs` holds a fingerprint of each thing that a launch that worked has read, and `placement` says where its
+    ranks ran. Older sweeps lack them.
     """
 
     status: Status
@@ -120,6 +130,7 @@ class Outcome(run.Record, frozen=True):
     explanation: str | None = None
     log_tail: str | None = None
     inputs: dict[str, str] = {}
+    placement: Placement | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,6 +193,16 @@ class StoredSweep:
         return caveats
 
 
+def placement_of(description: run.Description) -> Placement:
+    """Return where the ranks of a run were."""
+    return dict(collections.Counter(rank.host for rank in description.ranks))
+
+
+def spelled_placement(placement: Placement) -> str:
+    """Spell a placement as in "a:4 b:2"."""
+    return " ".join(f"{host}:{ranks}" for host, ranks in placement.items())
+
+
 class _RunInputs(msgspec.Struct):
     """The part of `run.json` that tells what a launch read."""
 
@@ -222,8 +243,10 @@ def open_sweep(folder: Path) -> StoredSweep:
     """Open a sweep, finished or not."""
     file = folder / PLAN_FILE
     version = _decode(file, _Version).format
-    if version != FORMAT_VERSION:
-        raise InputError(f"{file} has format {version}, and this haloperf reads {FORMAT_VERSION}. Upgrade haloperf.")
+    if not 1 <= version <= FORMAT_VERSION:
+        raise InputError(
+            f"{file} has format {version}, and this haloperf reads 1 to {FORMAT_VERSION}. Upgrade haloperf."
+        )
     return StoredSweep(folder, _decode(file, SweepPlan))
 
 

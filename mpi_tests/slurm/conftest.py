@@ -35,6 +35,7 @@ def common_settings(folder):
         "SlurmUser": "root",
         "StateSaveLocation": folder,
         "SlurmdSpoolDir": f"{folder}/spool-%n",
+        "TmpFS": f"{folder}/tmp-%n",  # PMIx makes a folder there that is named after the job alone.
         "SlurmctldPidFile": f"{folder}/controller.pid",
         "SlurmdPidFile": f"{folder}/%n.pid",
         "ProctrackType": "proctrack/linuxproc",
@@ -87,7 +88,9 @@ class Cluster:
         self._daemons.callback(process.terminate)
         return process
 
-    def start_controller(self, settings):
+    def start_controller(self, nodes, settings):
+        for node in nodes:
+            (self.folder / f"tmp-{node}").mkdir()
         settings = common_settings(self.folder) | settings | {"PartitionName": "all Nodes=ALL Default=YES State=UP"}
         (self.folder / "slurm.conf").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         self.require("mungekey", "--create", "--keyfile", self.folder / "munge.key-file")
@@ -151,11 +154,12 @@ def slurm(_isolated):
     with contextlib.ExitStack() as daemons:
         cluster = Cluster(daemons)
         cluster.start_controller(
+            [host],
             {
                 "SlurmctldHost": f"{host}(127.0.0.1)",
                 "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
                 "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=8",
-            }
+            },
         )
         cluster.start("slurmd", "-D")
         cluster.wait_for_nodes()
@@ -169,7 +173,7 @@ def two_nodes(_isolated):
         cluster = Cluster(daemons)
         cluster.env |= THROUGH_THE_LINK
         cluster.make_nodes()
-        cluster.start_controller({"SlurmctldHost": "a", "NodeName": "a,b CPUs=4"})
+        cluster.start_controller(ADDRESSES, {"SlurmctldHost": "a", "NodeName": "a,b CPUs=4"})
         cluster.start("slurmd", "-D")
         cluster.start("unshare", "--time", f"--monotonic={CLOCK_OFFSET_S}", "slurmd", "-D", node="b")
         cluster.wait_for_nodes()

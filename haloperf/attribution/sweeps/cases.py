@@ -31,6 +31,7 @@ class LaunchFigures:
     causes_s: dict[causes.Cause, float | None]
     mode: run.Mode
     ranks: int
+    placement: sweep.Placement
     points: int
     settings: run.Settings
     facts: dict[str, str]
@@ -72,6 +73,7 @@ def measure(folder: Path) -> LaunchFigures:
         causes_s={cause: part.s if part else None for cause, part in analysis.causes.items()},
         mode=analysis.mode,
         ranks=len(description.ranks),
+        placement=sweep.placement_of(description),
         points=description.points,
         settings=description.settings,
         facts=compatibility.lasting_facts(description),
@@ -94,6 +96,11 @@ class Tally:
     def failed(self) -> bool:
         """Tell whether any launch failed."""
         return any(status != "ok" for status in self.statuses)
+
+    @property
+    def nodes(self) -> tuple[int, ...]:
+        """List the numbers of nodes that the launches ran on. There is more than one if they differed."""
+        return tuple(sorted({len(measurement.placement) for measurement in self.measurements}))
 
     @property
     def steps_s(self) -> list[float]:

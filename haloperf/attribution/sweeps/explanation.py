@@ -13,13 +13,14 @@ class RankedCase(run.Record, frozen=True):
     """One case in the ranking.
 
     `step` is None if no launch worked. `behind_best` tells whether the case is measurably slower than the first, and
-    is None if that cannot be told.
+    is None if that cannot be told. `nodes` lists each number of nodes that a launch really had.
     """
 
     id: str
     values: dict[str, str]
     statuses: dict[sweep.Status, int]
     buffers: str | None
+    nodes: tuple[int, ...]
     step: Estimate | None
     causes_s: dict[causes.Cause, float | None]
     behind_best: bool | None
@@ -99,6 +100,7 @@ def _ranking(
                 values=plan.values(tally.case),
                 statuses=dict(tally.statuses),
                 buffers=tally.measurements[0].buffers if tally.measurements else None,
+                nodes=tally.nodes,
                 step=noise.step(tally) if tally.measurements else None,
                 causes_s=tally.causes_s,
                 behind_best=behind_best,

@@ -18,6 +18,7 @@ class CasePoint(run.Record, frozen=True):
 
     case: str
     ranks: int
+    nodes: tuple[int, ...]
     step: Estimate
     speedup: float
     efficiency: float
@@ -79,6 +80,7 @@ def _point(baseline: cases.Tally, tally: cases.Tally, noise: cases.Noise) -> Cas
     return CasePoint(
         case=tally.case.id,
         ranks=point.ranks,
+        nodes=tally.nodes,
         step=step,
         speedup=point.speedup,
         efficiency=point.efficiency,

@@ -1,6 +1,7 @@
 """The warnings of a sweep: those of its runs, of variables that could not act, and of cases that are not alike."""
 
 import collections
+import math
 from collections.abc import Iterator, Sequence
 from typing import Final
 
@@ -21,6 +22,7 @@ def caveats(plan: sweep.SweepPlan, tallies: Sequence[cases.Tally]) -> tuple[run.
         *_missing_launches(plan, tallies),
         *_unlike_buffers(measurements),
         *_unlike_repeats(tallies),
+        *_misplaced(tallies),
     )
 
 
@@ -81,6 +83,32 @@ def _unlike_buffers(measurements: Sequence[cases.LaunchFigures]) -> Iterator[run
             "directly. They are different paths, and GHEX has only the second."
         )
         yield run.Caveat(kind="unlike-cases", message=message)
+
+
+def _misplaced(tallies: Sequence[cases.Tally]) -> Iterator[run.Caveat]:
+    """Warn of launches that did not get their `ranks_per_node`, or without it were spread further than they need be.
+
+    A node is known to hold as many ranks as one did in any launch with the same launcher's arguments.
+    """
+    launches = [(tally.case.setting, measurement.placement) for tally in tallies for measurement in tally.measurements]
+    room = collections.defaultdict[tuple[str, ...], int](int)
+    for setting, placement in launches:
+        room[setting.launcher_args] = max(room[setting.launcher_args], *placement.values())
+    faults = []
+    for setting, placement in launches:
+        ranks, fullest = sum(placement.values()), max(placement.values())
+        most = setting.ranks_per_node or room[setting.launcher_args]
+        if len(placement) != math.ceil(ranks / most) or fullest > most:
+            wanted = f"ranks_per_node is {most}" if setting.ranks_per_node else f"a node holds {most}"
+            nodes = units.counted(len(placement), "node")
+            faults.append(f"{ranks:,} ranks ran on {nodes} with up to {fullest} on one, although {wanted}")
+    if faults:
+        message = (
+            f"In {len(faults)} of {len(launches)} launches the ranks were not on the nodes that they should be on: "
+            f"{faults[0]}. Other messages then cross the network. cases.csv has each placement; check "
+            "ranks_per_node, launcher_args and the allocation."
+        )
+        yield run.Caveat(kind="placement", message=message)
 
 
 def _unlike_repeats(tallies: Sequence[cases.Tally]) -> Iterator[run.Caveat]:

@@ -31,6 +31,7 @@ class SweepFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     timeout_s: _Seconds = 300
     budget_s: _Seconds | None = None
     ranks: int = 2
+    ranks_per_node: int | None = None
     launcher_args: _Words = ()
     wrapper: _Words = ()
     command: _Words = ()
@@ -73,6 +74,7 @@ def _shared_setting(file: SweepFile) -> sweep.Setting:
     return _merged(
         [
             _option_setting("ranks", file.ranks),
+            sweep.Setting() if file.ranks_per_node is None else _option_setting("ranks_per_node", file.ranks_per_node),
             _option_setting("launcher_args", file.launcher_args),
             _option_setting("wrapper", file.wrapper),
             sweep.Setting(args=_words("args", file.args)),
@@ -92,11 +94,18 @@ def _cases(
     for indices in itertools.product(*(range(len(factor.levels)) for factor in factors)):
         chosen = [factor.levels[index].setting for factor, index in zip(factors, indices, strict=True)]
         setting = _merged([shared, *chosen])
-        launched = msgspec.json.encode([launcher, setting, *command], order="sorted")
-        cases.append(sweep.Case(id=hashlib.sha256(launched).hexdigest()[:10], levels=indices, setting=setting))
+        cases.append(sweep.Case(id=_case_id(launcher, setting, command), levels=indices, setting=setting))
     if len({case.id for case in cases}) < len(cases):
         raise ValueError("two of its cases are the same launch; look for a value that is listed twice under [vary]")
     return cases
+
+
+def _case_id(launcher: str, setting: sweep.Setting, command: Sequence[str]) -> str:
+    """Hash all that is launched. A case without `ranks_per_node` keeps its id of format 1, and so its launches."""
+    fields = msgspec.structs.asdict(setting)
+    if setting.ranks_per_node is None:
+        del fields["ranks_per_node"]
+    return hashlib.sha256(msgspec.json.encode([launcher, fields, *command], order="sorted")).hexdigest()[:10]
 
 
 def _merged(parts: Sequence[sweep.Setting]) -> sweep.Setting:
@@ -109,6 +118,7 @@ def _merged(parts: Sequence[sweep.Setting]) -> sweep.Setting:
             wrapper=whole.wrapper + part.wrapper,
             args=whole.args + part.args,
             env=whole.env | part.env,
+            ranks_per_node=part.ranks_per_node or whole.ranks_per_node,
         )
     return whole
 
@@ -194,10 +204,10 @@ def _variable_level(name: str, value: object) -> sweep.Level:
 
 def _option_setting(key: str, value: object) -> sweep.Setting:
     """Return what one value of a key adds to a launch. A key that is not about the launcher is an option of `run`."""
-    if key == "ranks":
+    if key in ("ranks", "ranks_per_node"):
         if type(value) is not int or not 1 <= value <= _MOST_RANKS:
-            raise ValueError(f"ranks must be whole numbers from 1 to {_MOST_RANKS:,}, got {value!r}")
-        return sweep.Setting(ranks=value)
+            raise ValueError(f"{key} must be whole numbers from 1 to {_MOST_RANKS:,}, got {value!r}")
+        return sweep.Setting(ranks=value) if key == "ranks" else sweep.Setting(ranks_per_node=value)
     if key == "launcher_args":
         return sweep.Setting(launcher_args=_words(key, value))
     if key == "wrapper":

@@ -10,6 +10,7 @@ import msgspec
 
 from haloperf.devices import selection
 from haloperf.errors import InputError
+from haloperf.experiments.sweep import placing
 from haloperf.experiments.sweep.inputs import ParseRun
 from haloperf.results import environment, faults, run, sweep
 from haloperf.system import launcher
@@ -19,6 +20,7 @@ from haloperf.workload.grid import generated, partition
 
 def check(plan: sweep.SweepPlan, parse: ParseRun) -> list[run.Caveat]:
     """Refuse a case that `run` would refuse by its options alone, and warn of variables that cannot act."""
+    placing.require_known_launcher(plan)
     if plan.command:
         _require_program(plan)
         _require_known_modes(plan)

@@ -5,6 +5,7 @@ import fcntl
 import itertools
 import logging
 import math
+import os
 import random
 import shutil
 import statistics
@@ -19,7 +20,7 @@ from haloperf import documents, signals, units
 from haloperf.calls import opening
 from haloperf.errors import InputError
 from haloperf.experiments import failures, launching
-from haloperf.experiments.sweep import inputs
+from haloperf.experiments.sweep import inputs, placing
 from haloperf.results import environment, sweep, writing
 
 _NO_RUN = "The program stored no run. It must call haloperf.store, or be started by 'haloperf record --'."
@@ -45,6 +46,8 @@ def in_order(stored: sweep.StoredSweep) -> list[sweep.Launch]:
 def command_of(plan: sweep.SweepPlan, launch: sweep.Launch) -> launching.Command:
     """Return the command that starts a launch: the user's program if the plan has one, and else the replay."""
     setting = launch.case.setting
+    placed = (*placing.flags(plan.launcher, setting, os.environ), *setting.launcher_args)
+    setting = msgspec.structs.replace(setting, launcher_args=placed)
     if plan.command:
         out_variable = {environment.OUT: str(launch.folder.absolute())}
         return launching.command(plan.launcher, setting, (*plan.command, *setting.args), out_variable)
@@ -170,8 +173,9 @@ def _launch(plan: sweep.SweepPlan, launch: sweep.Launch, must_stop: Callable[[],
     launch.folder.mkdir()
     log = launch.folder / sweep.LOG_FILE
     ending = launching.execute(command_of(plan, launch), log, must_end)
-    if ending.exit_code == 0 and _has_whole_run(launch.folder):
-        return sweep.Outcome(status="ok", exit_code=0, wall_s=ending.wall_s)
+    placement = _placement_of_whole_run(launch.folder) if ending.exit_code == 0 else None
+    if placement:
+        return sweep.Outcome(status="ok", exit_code=0, wall_s=ending.wall_s, placement=placement)
     if must_stop() and ending.wall_s < plan.timeout_s:
         return None
     failure = failures.outcome(log, ending.exit_code, ending.wall_s)
@@ -195,19 +199,21 @@ def _recover(stored: sweep.StoredSweep) -> None:
     cut_off = [launch for launch in stored.launches() if launch.folder.exists() and not launch.outcome()]
     launching.end_leftovers(launch.folder / sweep.LOG_FILE for launch in cut_off)
     for launch in cut_off:
-        if _has_whole_run(launch.folder):
-            _store_outcome(launch, sweep.Outcome(status="ok", exit_code=None, wall_s=None))
+        if placement := _placement_of_whole_run(launch.folder):
+            _store_outcome(launch, sweep.Outcome(status="ok", exit_code=None, wall_s=None, placement=placement))
 
 
 def _store_outcome(launch: sweep.Launch, outcome: sweep.Outcome) -> None:
     documents.write_whole(launch.folder / sweep.OUTCOME_FILE, documents.as_json(outcome))
 
 
-def _has_whole_run(folder: Path) -> bool:
+def _placement_of_whole_run(folder: Path) -> sweep.Placement | None:
+    """Return where a launch's ranks ran, or None unless it stored a whole run."""
     try:
-        return not opening.open_stored(folder).description.stopped_by
+        description = opening.open_stored(folder).description
     except InputError:
-        return False
+        return None
+    return None if description.stopped_by else sweep.placement_of(description)
 
 
 def _progress_line(
@@ -216,6 +222,8 @@ def _progress_line(
     total = progress.ended_count + len(progress.waiting)
     values = " ".join(f"{key}={value}" for key, value in plan.values(launch.case).items())
     line = f"[{progress.ended_count}/{total}] {values}: {outcome.status} in {outcome.wall_s:.1f} s"
+    if outcome.placement and len(outcome.placement) > 1:
+        line += f" on {len(outcome.placement):,} nodes"
     if progress.waiting:
         left_s = max(0, min(progress.remaining_s(), deadline - time.monotonic()))
         line += f", about {left_s:.0f} s left" if left_s < 120 else f", about {left_s / 60:.0f} min left"

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from haloperf import documents
 from haloperf.errors import HaloperfError, InputError
 from haloperf.experiments import launching
-from haloperf.experiments.sweep import runner
+from haloperf.experiments.sweep import placing, runner
 from haloperf.results import sweep
 
 _SPARE_S = 120  # What the job's time limit allows beyond the launches.
@@ -65,7 +65,7 @@ def _default_directives(stored: sweep.StoredSweep) -> dict[str, _OptionValue]:
     longest_s = min(plan.budget_s or math.inf, len(stored.launches()) * plan.timeout_s)
     return {
         "job-name": "haloperf-sweep",
-        "ntasks": max(case.setting.ranks or 1 for case in plan.cases),
+        **placing.allocation(plan),
         "time": math.ceil((longest_s + _SPARE_S) / 60),
         "chdir": str(stored.folder.absolute()),  # Unlike --output, it gives % no meaning.
     }

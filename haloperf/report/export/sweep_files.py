@@ -13,7 +13,7 @@ from haloperf.results import provenance, sweep
 _OUTCOME_TITLES = ("status", "exit_code", "wall_s", "run", "explanation", "log_tail")
 _MEASUREMENT_TITLES = (
     "step_s", "step_low_s", "step_high_s", *(f"{cause}_s" for cause in causes.CAUSES),
-    "measured_mode", "measured", "modelled",
+    "measured_mode", "measured", "modelled", "nodes", "placement",
 )  # fmt: skip
 
 
@@ -58,6 +58,8 @@ def _measurement_cells(measurement: cases.LaunchFigures) -> list[object]:
         measurement.mode,
         provenance.spelled(measurement.provenance, "measured"),
         provenance.spelled(measurement.provenance, "modelled"),
+        len(measurement.placement),
+        sweep.spelled_placement(measurement.placement),
     ]
 
 

@@ -79,11 +79,16 @@ def _ranking(conclusion: explanation.Conclusion) -> list[str]:
     shows_buffers = _needs_buffers_column(conclusion.cases)
     if shows_buffers:
         value_titles.append("buffers")
+    shows_nodes = _has_several_nodes(conclusion.cases)
+    if shows_nodes:
+        value_titles.append("nodes")
     rows = [["", *value_titles, *_TIME_TITLES, "launches", ""]]
     for place, case in enumerate(conclusion.cases, 1):
         values = [units.printable(value) for value in case.values.values()]
         if shows_buffers:
             values.append(case.buffers or "")
+        if shows_nodes:
+            values.append(_nodes(case.nodes))
         number = str(place) if case.step else ""
         tie = "as fast as 1" if place > 1 and case.behind_best is False else ""
         rows.append([number, *values, *_time_cells(case), statuses(case), tie])
@@ -96,6 +101,14 @@ def _needs_buffers_column(cases: Sequence[explanation.RankedCase]) -> bool:
     if cases[0].values.keys() & {"gpu-buffers", "gpu_buffers"}:
         return False
     return len({case.buffers for case in cases if case.buffers}) > 1
+
+
+def _has_several_nodes(cases: Sequence[explanation.RankedCase | series.CasePoint]) -> bool:
+    return any(count > 1 for case in cases for count in case.nodes)
+
+
+def _nodes(counts: Sequence[int]) -> str:
+    return " or ".join(map(str, counts))
 
 
 def _time_cells(case: explanation.RankedCase) -> list[str]:
@@ -144,6 +157,9 @@ def _scaling(study: series.Series) -> list[str]:
         ratios = [f"{point.speedup:.2f}", numbers.percent(point.efficiency, decimals=0), margin]
         losses = [_ms(loss_s) for loss_s in point.loss_s.values()]
         rows.append([f"{point.ranks:,}", *numbers.milliseconds(point.step), *ratios, *losses])
+    if _has_several_nodes(study.points):
+        for row, cell in zip(rows, ["nodes", *(_nodes(point.nodes) for point in study.points)], strict=True):
+            row.insert(1, cell)
     return [*columns.paragraph(title), *columns.aligned(rows, ">" * len(rows[0]))]
 
 
