@@ -20,6 +20,7 @@ LINK = "link0"
 THROUGH_THE_LINK = {
     "UCX_TLS": "self,tcp",
     "UCX_NET_DEVICES": LINK,
+    "HYDRA_IFACE": LINK,
     "FI_PROVIDER": "tcp",
     "FI_TCP_IFACE": LINK,
     "OMPI_MCA_pml": "ob1",
