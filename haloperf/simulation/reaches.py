@@ -4,13 +4,15 @@ A trace times calls and not messages. So a call that serves messages of both rea
 bare links, or a link that is known to be slow, explain its time. The rest of it is *mixed*.
 """
 
-from collections.abc import Callable, Collection
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Final, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from haloperf.results import run, samples, trace
 from haloperf.results.trace import Kind
+from haloperf.simulation import what_if
 from haloperf.simulation.schedule import Change, Schedule
 
 Part: TypeAlias = Literal["other", "within-node", "mixed", "between-nodes"]
@@ -38,18 +40,18 @@ def has_both_links(layout: trace.Layout) -> bool:
     return all(reach in layout.links for reach in REACHES)
 
 
-def only_parts(parts: Collection[Part], limits: Limits | None) -> Change:
-    """Make the other parts of the communication free. The part "other" is what serves no message, such as a pack."""
+def ladder(schedule: Schedule, limits: Limits | None) -> Iterator[Schedule]:
+    """Yield the schedule with free communication, and then as one of PARTS after the other gets its cost back.
 
-    def change(schedule: Schedule) -> Schedule:
-        if "other" not in parts:
-            schedule = schedule.scaled(schedule.of_kind(*trace.PACKING), 0)
-        rows = schedule.of_kind(*trace.MESSAGING)
-        costs_s, cells = schedule.costs_s(rows), schedule.cells(rows)
-        shares = _shares(schedule, costs_s, cells, limits)
-        return schedule.with_costs(rows, costs_s * sum(shares[part] for part in parts))
-
-    return change
+    The part "other" is what serves no message, such as a pack.
+    """
+    yield what_if.free_communication(schedule)
+    rows = schedule.of_kind(*trace.MESSAGING)
+    costs_s = schedule.costs_s(rows)
+    shares = _shares(schedule, costs_s, schedule.cells(rows), limits)
+    for share in itertools.accumulate(shares[part] for part in PARTS[:-1]):
+        yield schedule.with_costs(rows, costs_s * share)
+    yield schedule
 
 
 def capped(limits: Limits) -> Change:

@@ -6,7 +6,9 @@ parties had arrived, which one of its links must answer for.
 """
 
 import dataclasses
-from typing import Final
+import itertools
+import math
+from typing import Final, NamedTuple, get_type_hints
 
 import numpy as np
 
@@ -22,16 +24,26 @@ YARDSTICK_BYTES_PER_S: Final = 1.25e9
 _SMALLEST_CLASS_BYTES = 4096
 _CLASS_RATIO = 8
 _MOST_CYCLES = 9  # Of each trace. A median needs no more.
+_MOST_MESSAGES = 2_000_000  # Beyond these, only evenly spaced traces are looked at.
 
-# The deliveries of one class of size from one node to one rank. `is_local` says that their calls use no other node.
-# The times are medians, but for `total_blocked_s`, which is per step.
-GROUP: Final = np.dtype(
-    [
-        *((name, "i8") for name in ("sending_node", "rank", "size_class", "is_local", "is_opaque")),
-        *((name, "f8") for name in ("most", "blocked", "blocked_s", "size_bytes", "total_blocked_s")),
-    ]
-)
-_KEYS = GROUP.names[:5] if GROUP.names else ()
+
+class Group(NamedTuple):
+    """The deliveries of one class of size from one node to one rank. All figures but the last are medians."""
+
+    sending_node: int
+    rank: int
+    size_class: int
+    is_local: bool  # Their calls receive from no other node.
+    is_opaque: bool
+    most: float  # What the link needed at most, as a multiple of the yardstick.
+    blocked: float  # For how long the call was blocked, likewise.
+    blocked_s: float
+    size_bytes: float
+    total_blocked_s: float  # In a step.
+
+
+_COLUMNS = np.dtype(list(get_type_hints(Group).items()))
+_KEYS = ("sending_node", "rank", "size_class", "is_local", "is_opaque")
 _MEDIANS = ("most", "blocked", "blocked_s", "size_bytes")
 
 
@@ -41,24 +53,29 @@ def yardstick_s(size_bytes: samples.Times) -> samples.Times:
 
 
 class Collector:
-    """Gathers the deliveries of all traces of a measurement. On one node it does nothing."""
+    """Gathers the deliveries of a measurement of `step_count` steps. On one node it does nothing."""
 
-    def __init__(self) -> None:
-        self._tables = [np.zeros(0, GROUP)]
+    def __init__(self, step_count: int) -> None:
+        self._step_count = step_count
+        self._trace_numbers = itertools.count()
+        self._tables = [np.zeros(0, _COLUMNS)]
 
     def add(self, measured: trace.Trace) -> None:
         """Add the deliveries of a trace."""
         layout = measured.layout
-        if len(layout.messages) and layout.tracks["node"].any():
+        if not (len(layout.messages) and layout.tracks["node"].any()):
+            return
+        stride = math.ceil(self._step_count * len(layout.messages) / layout.steps_per_cycle / _MOST_MESSAGES)
+        if next(self._trace_numbers) % stride == 0:
             cycles = np.unique(np.linspace(0, len(measured.start_s) - 1, _MOST_CYCLES).astype(int))
             some = dataclasses.replace(measured, start_s=measured.start_s[cycles], end_s=measured.end_s[cycles])
             self._tables.append(_grouped(_deliveries(some)))
 
-    def groups(self) -> trace.Table:
-        """Return one row for each group of deliveries."""
+    def groups(self) -> list[Group]:
+        """Return the groups of all deliveries."""
         groups = _grouped(np.concatenate(self._tables))
         groups["total_blocked_s"] /= max(1, len(self._tables) - 1)
-        return groups
+        return list(map(Group._make, groups.tolist()))
 
 
 def _deliveries(measured: trace.Trace) -> trace.Table:
@@ -78,7 +95,7 @@ def _deliveries(measured: trace.Trace) -> trace.Table:
     blocked_s = np.median(ended_s - np.maximum(waited.begun_s, waited.last_arrival_s)[:, cells], axis=0)
     classes = np.log(np.maximum(size_bytes / _SMALLEST_CLASS_BYTES, 1)) / np.log(_CLASS_RATIO)
     deliveries = trace.table(
-        GROUP,
+        _COLUMNS,
         len(cells),
         sending_node=sending_nodes,
         rank=layout.tracks["rank"][layout.cell_tracks[cells]],
@@ -91,7 +108,7 @@ def _deliveries(measured: trace.Trace) -> trace.Table:
         size_bytes=size_bytes,
         total_blocked_s=blocked_s / layout.steps_per_cycle,
     )
-    has_unknown_size = (deliveries["is_opaque"] != 0) & (size_bytes == 0)
+    has_unknown_size = deliveries["is_opaque"] & (size_bytes == 0)
     return np.asarray(deliveries[~has_unknown_size])
 
 
@@ -99,7 +116,7 @@ def _grouped(rows: trace.Table) -> trace.Table:
     """Join the rows that have the same keys."""
     if not len(rows):
         return rows
-    columns = [rows[key] for key in _KEYS]
+    columns = [rows[key].astype(np.int64) for key in _KEYS]
     keys = np.ravel_multi_index(columns, [column.max() + 1 for column in columns])
     _, firsts, numbers, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     groups = rows[firsts]

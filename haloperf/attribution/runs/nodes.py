@@ -8,7 +8,7 @@ import numpy as np
 from haloperf.attribution.runs import slow_links, step_series
 from haloperf.results import run, traffic
 from haloperf.results.statistics import Estimate
-from haloperf.simulation import reaches, step_model, what_if
+from haloperf.simulation import reaches, step_model
 
 _NOTABLE: Final = 0.02  # Slow links that cost a smaller share of the step are not named.
 # Waiting for a core looks like a slow link. Links are named unless they cost this many times less than that waiting,
@@ -87,19 +87,18 @@ def _traffic(pairs: Sequence[traffic.RankPair], hosts: Sequence[str]) -> dict[ru
 
 def _communication(model: step_model.StepModel, limits: reaches.Limits | None) -> dict[reaches.Part, Estimate]:
     """Give the parts their costs back one after the other, and see what each adds."""
-    changes = [reaches.only_parts(reaches.PARTS[:count], limits) for count in range(1, len(reaches.PARTS))]
-    rungs_s = [*map(model.step_s, [what_if.free_communication, *changes]), model.step_s()]
-    return dict(zip(reaches.PARTS, map(model.estimate, np.diff(rungs_s, axis=0)), strict=True))
+    rungs_s = model.series(lambda blocks: np.column_stack([rung.step_s() for rung in reaches.ladder(blocks, limits)]))
+    return dict(zip(reaches.PARTS, map(model.estimate, np.diff(rungs_s).T), strict=True))
 
 
 def _slow_links(series: step_series.StepSeries, judgement: slow_links.Judgement) -> SlowLinks | None:
-    model, links = series.model, judgement.links
-    if not links:
+    model = series.model
+    if not judgement.ranks:
         return None
     # Clocks that are aligned only loosely can make a late sender look like a slow link, but mending that gains nothing.
     gain = model.estimate(model.step_s() - model.step_s(reaches.capped(judgement.limits())))
-    core_wait_s = float(series.stalled_s[series.kept][:, judgement.ranks].mean(axis=0).max())
+    core_wait_s = float(series.mean(series.stalled_s)[judgement.ranks].max())
     if gain.s <= max(_NOTABLE * series.estimate(series.step_s).s, core_wait_s / _CORE_WAIT_RATIO):
         return None
     is_doubtful = gain.s < _CORE_WAIT_RATIO * core_wait_s
-    return SlowLinks(links=tuple(links), gain=gain, core_wait_s=core_wait_s, is_doubtful=is_doubtful)
+    return SlowLinks(links=tuple(judgement.links), gain=gain, core_wait_s=core_wait_s, is_doubtful=is_doubtful)

@@ -1,5 +1,6 @@
 """Naming the links between nodes that are slow, from the times in `link_times`. docs/nodes.md gives the rules."""
 
+import bisect
 import collections
 import dataclasses
 import functools
@@ -9,6 +10,7 @@ from typing import Final, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from haloperf.attribution.runs import link_times
+from haloperf.attribution.runs.link_times import Group
 from haloperf.results import run, samples, trace
 from haloperf.simulation import network, reaches
 
@@ -46,27 +48,25 @@ class _Norm(NamedTuple):
 class _Suspect:
     """The groups in which a link was slow. It `was_fast` if the other direction was, with messages of such a size."""
 
-    groups: list[tuple[np.void, _Norm]] = dataclasses.field(default_factory=list)
+    groups: list[tuple[Group, _Norm]] = dataclasses.field(default_factory=list)
+    ranks: set[int] = dataclasses.field(default_factory=set)
     was_fast: bool = False
 
     @property
-    def ranks(self) -> set[int]:
-        return {int(group["rank"]) for group, _ in self.groups}
-
-    @property
-    def worst(self) -> tuple[np.void, _Norm]:
-        return max(self.groups, key=lambda entry: float(entry[0]["total_blocked_s"]))
+    def worst(self) -> tuple[Group, _Norm]:
+        return max(self.groups, key=lambda entry: entry[0].total_blocked_s)
 
 
 class Judgement:
     """The slow links of a measurement, the worst first. `hosts` names the nodes of the layout by their numbers."""
 
-    def __init__(self, groups: trace.Table, layout: trace.Layout, hosts: Sequence[str]) -> None:
-        self._groups, self._links, self._hosts = groups, layout.links, hosts
-        self._rank_nodes = layout.tracks["node"][: layout.ranks]
+    def __init__(self, groups: Sequence[Group], layout: trace.Layout, hosts: Sequence[str]) -> None:
+        self._links, self._hosts = layout.links, hosts
+        self._rank_nodes = layout.tracks["node"][: layout.ranks].tolist()
+        self._suspects_by_rank: dict[int, set[_Pair]] = collections.defaultdict(set)
         self._suspects: dict[_Pair, _Suspect] = collections.defaultdict(_Suspect)
-        for size_class in np.unique(groups["size_class"]):
-            self._find_suspects(groups[groups["size_class"] == size_class])
+        for size_class in sorted({group.size_class for group in groups}):
+            self._find_suspects([group for group in groups if group.size_class == size_class])
         self._named = list(self._fewest_that_explain())
 
     @property
@@ -77,9 +77,9 @@ class Judgement:
             group, norm = self._suspects[pair].worst
             link = SlowLink(
                 nodes=self._spelled(pair),
-                size_bytes=float(group["size_bytes"]),
-                blocked_s=float(group["blocked_s"]),
-                expected_s=float(group["blocked_s"] / group["blocked"] * norm.multiple),
+                size_bytes=group.size_bytes,
+                blocked_s=group.blocked_s,
+                expected_s=group.blocked_s / group.blocked * norm.multiple,
                 reference=norm.reference,
                 alternatives=tuple(map(self._spelled, self._alternatives(pair))),
             )
@@ -99,38 +99,41 @@ class Judgement:
             multiples[first, second] = multiples[second, first] = max(norms)
         return functools.partial(_limits_s, multiples=multiples)
 
-    def _find_suspects(self, groups: trace.Table) -> None:
+    def _find_suspects(self, groups: Sequence[Group]) -> None:
         """A link is a suspect if its calls are blocked for long, and no rank gets its messages quickly."""
         by_direction = collections.defaultdict(list)
         for group in groups:
-            by_direction[int(group["sending_node"]), int(self._rank_nodes[group["rank"]])].append(group)
-        fastest = {direction: min(group["most"] for group in own) for direction, own in by_direction.items()}
+            by_direction[group.sending_node, self._rank_nodes[group.rank]].append(group)
+        fastest = {direction: min(group.most for group in own) for direction, own in by_direction.items()}
         # A message from an early rank lies waiting, so a link's faster direction shows best what links can do.
         by_link: dict[_Pair, float] = {}
         for (sender, receiver), most in fastest.items():
             if sender != receiver:
                 by_link[_pair(sender, receiver)] = min(most, fastest.get((receiver, sender), most))
-        peers = np.sort(list(by_link.values()))
+        peers = sorted(by_link.values())
         within = self._multiple_within_nodes(groups)
 
         for (sender, receiver), own in by_direction.items():
             other_links = _median_without(peers, by_link.get(_pair(sender, receiver)))
-            norm = _norm(other_links, within, is_opaque=any(group["is_opaque"] for group in own))
+            norm = _norm(other_links, within, is_opaque=any(group.is_opaque for group in own))
             limit = SLOW_FACTOR * norm.multiple
-            slow = [(group, norm) for group in own if group["blocked"] > limit]
+            slow = [(group, norm) for group in own if group.blocked > limit]
             is_cleared = fastest[sender, receiver] <= limit or (sender == receiver and within > 0)
             if slow and not is_cleared:
                 suspect = self._suspects[_pair(sender, receiver)]
                 suspect.groups += slow
+                for group, _ in slow:
+                    suspect.ranks.add(group.rank)
+                    self._suspects_by_rank[group.rank].add(_pair(sender, receiver))
                 suspect.was_fast |= fastest.get((receiver, sender), np.inf) <= limit
 
-    def _multiple_within_nodes(self, groups: trace.Table) -> float:
+    def _multiple_within_nodes(self, groups: Sequence[Group]) -> float:
         """Return what messages of this size take if they use no link at all, or 0 if nothing shows that."""
         multiples = [0.0]
-        if (local := groups[groups["is_local"] != 0]).size:
-            multiples.append(float(np.median(local["blocked"])))
+        if local := [group.blocked for group in groups if group.is_local]:
+            multiples.append(float(np.median(local)))
         if bare := self._links.get("within-node"):
-            sizes = groups["size_bytes"]
+            sizes = np.array([group.size_bytes for group in groups])
             multiples.append(float(np.median(network.message_s(bare, sizes) / link_times.yardstick_s(sizes))))
         return max(multiples)
 
@@ -139,7 +142,7 @@ class Judgement:
 
         def strength(pair: _Pair) -> tuple[bool, float]:
             suspect = self._suspects[pair]
-            return not suspect.was_fast, sum(group["total_blocked_s"] for group, _ in suspect.groups)
+            return not suspect.was_fast, sum(group.total_blocked_s for group, _ in suspect.groups)
 
         explained: set[int] = set()
         for pair in sorted(self._suspects, key=strength, reverse=True):
@@ -151,11 +154,8 @@ class Judgement:
     def _alternatives(self, pair: _Pair) -> list[_Pair]:
         """List the other suspects of the same ranks, but none that was seen to be fast where this link never was."""
         named = self._suspects[pair]
-        return [
-            other
-            for other, suspect in sorted(self._suspects.items())
-            if other != pair and suspect.ranks & named.ranks and (named.was_fast or not suspect.was_fast)
-        ]
+        others = {other for rank in named.ranks for other in self._suspects_by_rank[rank]} - {pair}
+        return [other for other in sorted(others) if named.was_fast or not self._suspects[other].was_fast]
 
     def _spelled(self, pair: _Pair) -> tuple[str, str]:
         return self._hosts[pair[0]], self._hosts[pair[1]]
@@ -165,10 +165,15 @@ def _pair(first: int, second: int) -> _Pair:
     return min(first, second), max(first, second)
 
 
-def _median_without(ascending: samples.Times, left_out: float | None) -> float | None:
+def _median_without(ascending: Sequence[float], left_out: float | None) -> float | None:
     """Return the lower median of some values without one of them, or None if no other is left."""
-    others = ascending if left_out is None else np.delete(ascending, np.searchsorted(ascending, left_out))
-    return float(others[(len(others) - 1) // 2]) if len(others) else None
+    count = len(ascending) if left_out is None else len(ascending) - 1
+    if not count:
+        return None
+    middle = (count - 1) // 2
+    if left_out is not None and bisect.bisect_left(ascending, left_out) <= middle:
+        middle += 1
+    return ascending[middle]
 
 
 def _norm(other_links: float | None, within: float, *, is_opaque: bool) -> _Norm:

@@ -19,7 +19,7 @@ class StepSeries:
     model: step_model.StepModel
     totals: efficiency.Totals
     waits: list[waiting.Wait]  # Only among recorded calls, and the longest first.
-    deliveries: trace.Table  # See `link_times`.
+    deliveries: list[link_times.Group]  # Only on several nodes.
     step_s: samples.Times
     kept: statistics.Mask  # The steps that are not outliers.
     weights: samples.Times | None  # See `trace.Source`.
@@ -49,7 +49,7 @@ def take(source: trace.Source) -> StepSeries:
     weights = source.kept.astype(float) if source.weights is None else source.weights
     totals = efficiency.Totals(total_weight=float(weights.sum()))
     waits = waiting.Totals(len(source.step_s))
-    deliveries = link_times.Collector()
+    deliveries = link_times.Collector(len(source.step_s))
     pieces = collections.defaultdict(list)
 
     def visit(measured: trace.Trace, schedule: Schedule, steps: slice) -> None:
