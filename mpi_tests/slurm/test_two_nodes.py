@@ -28,6 +28,12 @@ def recorded(cluster, folder, late_ms):
     return launching.json_of("explain", folder)
 
 
+def assert_clocks_were_aligned(explained):
+    """Otherwise one node would seem to wait 1,000 s for the other, or always to be the later one."""
+    assert explained["step_s"] < 50
+    assert abs(explained["causes"]["unexplained"]["s"]) < explained["step_s"] / 2
+
+
 def test_the_nodes_reach_only_each_other_and_their_clocks_differ(two_nodes):
     program = "import socket, time; print(socket.gethostname(), time.monotonic())"
     clocks_s = dict(map(str.split, two_nodes(*srun(1), "python", "-c", program).stdout.splitlines()))
@@ -58,8 +64,7 @@ def test_a_replay_times_and_counts_both_reaches_apart(two_nodes, tmp_path):
     assert stored["links"].keys() == {"within-node", "between-nodes"}
 
     explained = launching.json_of("explain", tmp_path)
-    # Without aligned clocks, one node would seem to wait 1,000 s for the other.
-    assert max(abs(part["s"]) for part in explained["causes"].values()) < 2 * explained["step_s"] < 100
+    assert_clocks_were_aligned(explained)
     nodes = explained["nodes"]
     assert nodes["count"] == 2
     assert all(traffic["bytes"] > 0 for traffic in nodes["traffic"].values())
@@ -73,6 +78,14 @@ def test_a_recording_bills_a_late_rank_as_imbalance_across_the_clock_offset(two_
     assert explained["causes"]["imbalance"]["s"] == pytest.approx(0.150, abs=0.05)
     assert explained["causes"]["communication"]["s"] < 0.05
     assert explained["nodes"]["traffic"]["between-nodes"] == {"messages": 2, "bytes": 2 * RING_BYTES}
+
+
+def test_a_program_records_itself_across_the_clock_offset(two_nodes, tmp_path):
+    two_nodes.require(*srun(1), "python", launching.ROOT / "analysis/heat.py", "--steps", 12, "--out", tmp_path)
+    explained = launching.json_of("explain", tmp_path)
+    assert_clocks_were_aligned(explained)
+    assert explained["nodes"]["traffic"]["within-node"]["bytes"] == 0
+    assert explained["nodes"]["traffic"]["between-nodes"]["bytes"] > 0
 
 
 def test_a_throttled_link_is_named_in_a_recording_and_in_a_replay(two_nodes, tmp_path):
