@@ -162,7 +162,8 @@ def slurm(_isolated):
                 "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=8",
             },
         )
-        cluster.start("slurmd", "-D")
+        # MPICH names its shared memory after the job's number, and fails if an earlier cluster has left that behind.
+        cluster.start("unshare", "--mount", "sh", "-c", "mount --types tmpfs tmpfs /dev/shm && exec slurmd -D")
         cluster.wait_for_nodes()
         yield cluster
 

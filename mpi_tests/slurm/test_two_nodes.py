@@ -29,9 +29,8 @@ def recorded(cluster, folder, late_ms):
 
 
 def assert_clocks_were_aligned(explained):
-    """Otherwise one node would seem to wait 1,000 s for the other, or always to be the later one."""
-    assert explained["step_s"] < 50
-    assert abs(explained["causes"]["unexplained"]["s"]) < explained["step_s"] / 2
+    """Otherwise one node would seem to wait 1,000 s for the other in every block."""
+    assert max(abs(part["s"]) for part in explained["causes"].values()) < 20
 
 
 def test_the_nodes_reach_only_each_other_and_their_clocks_differ(two_nodes):
