@@ -5,8 +5,10 @@ import importlib.metadata
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from haloperf.results import reading
 from tests.support import launching
 
 pytestmark = pytest.mark.slurm
@@ -28,9 +30,10 @@ def recorded(cluster, folder, late_ms):
     return launching.json_of("explain", folder)
 
 
-def assert_clocks_were_aligned(explained):
-    """Otherwise one node would seem to wait 1,000 s for the other in every block."""
-    assert max(abs(part["s"]) for part in explained["causes"].values()) < 20
+def assert_clocks_were_aligned(folder):
+    """Otherwise the ranks of one node would seem to begin their steps 1,000 s after the others."""
+    block = next(reading.open_run(folder).chunks("real"))
+    assert np.ptp(block.start_s, axis=0).max() < 20
 
 
 def test_the_nodes_reach_only_each_other_and_their_clocks_differ(two_nodes):
@@ -63,7 +66,7 @@ def test_a_replay_times_and_counts_both_reaches_apart(two_nodes, tmp_path):
     assert stored["links"].keys() == {"within-node", "between-nodes"}
 
     explained = launching.json_of("explain", tmp_path)
-    assert_clocks_were_aligned(explained)
+    assert_clocks_were_aligned(tmp_path)
     nodes = explained["nodes"]
     assert nodes["count"] == 2
     assert all(traffic["bytes"] > 0 for traffic in nodes["traffic"].values())
@@ -82,7 +85,7 @@ def test_a_recording_bills_a_late_rank_as_imbalance_across_the_clock_offset(two_
 def test_a_program_records_itself_across_the_clock_offset(two_nodes, tmp_path):
     two_nodes.require(*srun(1), "python", launching.ROOT / "analysis/heat.py", "--steps", 12, "--out", tmp_path)
     explained = launching.json_of("explain", tmp_path)
-    assert_clocks_were_aligned(explained)
+    assert_clocks_were_aligned(tmp_path)
     assert explained["nodes"]["traffic"]["within-node"]["bytes"] == 0
     assert explained["nodes"]["traffic"]["between-nodes"]["bytes"] > 0
 

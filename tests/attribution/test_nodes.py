@@ -100,6 +100,7 @@ def test_a_recorded_call_that_serves_both_reaches_is_billed_to_neither():
     explained = recorded("aaab", lambda rank: exchange(rank, [peer for peer in range(4) if peer != rank.rank], 10))
     assert [traffic.messages for traffic in explained.nodes.traffic.values()] == [6, 6]
     assert parts_us(explained) == {"mixed": 30}
+    assert "between nodes, at least 0.00" in printed(explained)
     assert "it may belong to either row" in printed(explained)
 
 

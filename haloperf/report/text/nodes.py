@@ -25,12 +25,14 @@ def rows(split: nodes.Nodes | None, step_s: float) -> list[list[str]]:
         time = split.communication[part]
         return [f"  {name}", *numbers.milliseconds(time), numbers.percent(time.s / step_s), note]
 
+    has_mixed = abs(split.communication["mixed"].s) > _INVISIBLE * step_s
+    least = ", at least" if has_mixed else ""
     table = [
         [f"Communication on {split.count:,} nodes (modelled)", "ms", "95 %", "share", ""],
-        row("within a node", "within-node", _sent(split.traffic["within-node"])),
-        row("between nodes", "between-nodes", _sent(split.traffic["between-nodes"])),
+        row(f"within a node{least}", "within-node", _sent(split.traffic["within-node"])),
+        row(f"between nodes{least}", "between-nodes", _sent(split.traffic["between-nodes"])),
     ]
-    if abs(split.communication["mixed"].s) > _INVISIBLE * step_s:
+    if has_mixed:
         table.append(row("mixed", "mixed", "in calls that serve both; it may belong to either row above"))
     if abs(split.communication["other"].s) > _INVISIBLE * step_s:
         table.append(row("other", "other", "pack, unpack and calls without a message"))
