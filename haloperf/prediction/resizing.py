@@ -92,7 +92,13 @@ class Resizer:
         settings = description.settings
         workload = loading.parse(description.workload_toml, settings.workload)
         self._step = per_rank.make_step(workload, settings.profile, settings.cfl, settings.levels)
-        self._sizes = self._sizes_in(first.wiring, run_layout.Placement.of(description).shares, layout.links)
+        placement = run_layout.Placement.of(description)
+        self._sizes = self._sizes_in(first.wiring, placement.shares, layout.links)
+        # A rank's bytes may have queued on the link between nodes behind those of all ranks of a node, both ways.
+        across = [reach for reach in layout.links if reach == "between-nodes"]
+        across_s = self._by_row(first.wiring.network.bytes_s_on(across), layout.ranks)
+        queue = 2 * np.bincount(placement.nodes).max() - 1
+        self._most_link_s = self._sizes.bytes_s + queue * across_s
 
     def resized(self, placement: run_layout.Placement, supplied: Collection[run.Reach]) -> Resized:
         """Return steps on other ranks. The `supplied` links are taken as they are, and not as a ratio."""
@@ -149,9 +155,9 @@ class Resizer:
             factors[rows] = line.growth(new.halo_bytes[rows], old.halo_bytes[rows])
 
         waits, flights = self._kinds == Kind.WAIT, (self._kinds == Kind.FLIGHT) & self._in_exchange
-        # A wait is what the bare link needs for the bytes, which follows the link, and the rank's own time in the call.
+        # A wait is what the link needs for the bytes, which follows the link, and the rank's own time in the call.
         # That follows the bytes only as far as the run shows it to, and no slower link makes it longer.
-        on_link_s = np.clip(self._sizes.bytes_s[waits] - mean_s[flights], 0, mean_s[waits])
+        on_link_s = np.clip(self._most_link_s[waits] - mean_s[flights], 0, mean_s[waits])
         own_s = mean_s[waits] - on_link_s
         line = fitted_line(self._sizes.halo_bytes[waits], own_s, FIXED)
         factors[flights] = _ratio(new.bytes_s[waits], old.bytes_s[waits])

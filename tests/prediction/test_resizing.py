@@ -1,5 +1,6 @@
 """Costs on another partition, on partitions that are small enough to work through by hand. Times are microseconds."""
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -116,6 +117,15 @@ def test_a_slower_link_does_not_multiply_a_ranks_own_time_in_a_wait(tmp_path, su
     steps = measured.resized(placement(3, links=links, nodes=[0, 0, 1]), supplied).steps
     assert first_us(steps, Kind.LATENCY) == [70] * 3
     assert first_us(steps, Kind.WAIT) == [20 + 10 + 200, 20 + 10 + 200, 20 + 2 * 200]
+
+
+def test_the_queue_for_a_slow_link_is_gone_once_the_ranks_share_a_node(tmp_path):
+    """The two ranks were on two nodes, and their messages took turns on the link."""
+    plain = describe(mode="real")
+    ranks = tuple(msgspec.structs.replace(rank, host=host) for rank, host in zip(plain.ranks, "ab", strict=True))
+    links = {"within-node": link(5, 10), "between-nodes": link(5, 1000)}
+    measured = resizer(tmp_path, costs_with(wait=(5 + 2 * 1000 + 20, 0)), links=links, ranks=ranks)
+    assert first_us(measured.resized(placement(2, links=links), []).steps, Kind.WAIT) == [2 * 10 + 20] * 2
 
 
 def test_with_one_size_of_message_only_the_links_part_of_a_wait_follows_the_bytes(tmp_path):
