@@ -83,6 +83,7 @@ def _common_step(calls: recorded.RecordedCalls, analysis: explanation.Analysis) 
     sizes = dict(zip(members["completing"].tolist(), members["size_bytes"].tolist(), strict=True))
     # Where GT4Py times the programs, those are the programs, and the scraps of work between them are pooled.
     has_kernels = calls.job.calls["kernel_s"].any()
+    timed = _with_plain_exchanges(timed, labels)
 
     def keyed_item(event: np.void) -> tuple[tuple[int, int], _Item] | None:
         """Return an event's entry, after a key that it shares with the neighbouring events of the same entry."""
@@ -92,7 +93,7 @@ def _common_step(calls: recorded.RecordedCalls, analysis: explanation.Analysis) 
             return (region, 0), _Item("program", name)
         if kind == Kind.LAUNCH and not has_kernels:
             return (region, before), _Item("program", name)
-        if call == NO_CALL or kind not in trace.MESSAGING:
+        if kind not in trace.MESSAGING or (call == NO_CALL and labels.work.kind[before] != Kind.PACK):
             return None
         if kind == Kind.COLLECTIVE and labels.work.kind[before] != Kind.PACK:
             return (region, call), _Item("allreduce", name, sizes.get(call, 0))
@@ -103,6 +104,34 @@ def _common_step(calls: recorded.RecordedCalls, analysis: explanation.Analysis) 
         keyed = filter(None, map(keyed_item, step))
         step_items[tuple(item for (_, item), _ in itertools.groupby(keyed))] += 1
     return step_items.most_common(1)[0][0]
+
+
+def _with_plain_exchanges(timed: trace.Table, labels: events.Labels) -> trace.Table:
+    """Let each wrapped exchange wait once, at its end.
+
+    A library may test a request right after posting it. Whether that completes it depends on the other rank, and must
+    not change the sequence.
+    """
+    timed = timed.copy()
+    wrapped = np.flatnonzero(labels.work.kind[timed["before"]] == Kind.PACK)
+    rows_by_region = collections.defaultdict(list)
+    for row, region in zip(wrapped.tolist(), labels.work.region[timed["before"][wrapped]].tolist(), strict=True):
+        rows_by_region[region].append(row)
+    kinds = timed["kind"]
+    started: dict[int, list[int]] = {}  # The rows of the latest call that posted, by the exchange's name.
+    for rows in rows_by_region.values():
+        name = int(timed["name"][rows[0]])
+        posts = [row for row in rows if kinds[row] == Kind.POST]
+        if posts:
+            started[name] = rows
+            too_early = [row for row in rows if row < posts[-1]]
+        elif name in started:  # This is the second half, even if nothing was left to wait for.
+            too_early = started.pop(name)
+            kinds[rows[-1]] = Kind.WAIT
+        else:
+            continue
+        kinds[[row for row in too_early if kinds[row] == Kind.WAIT]] = Kind.PACK
+    return timed
 
 
 def _paired(items: Sequence[_Item]) -> list[_Item]:
