@@ -8,8 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from haloperf import dispatch
 from haloperf.errors import InputError
 from haloperf.prediction.series import fitting, laws, points
+from haloperf.readers import inputs
+from haloperf.report.html import contents
+from haloperf.report.text import outlook
 from tests.support import constructed, launching, toy_logs
 
 STEPS = 100
@@ -128,6 +132,76 @@ def test_times_that_no_one_problem_gives_are_refused_unless_the_user_vouches(ste
         fitting.predict(series, [32])
     warnings = fitting.predict(series, [32], stated="strong").warnings
     assert "No smooth law fits" in warnings[0].message
+
+
+@pytest.mark.parametrize("steps_s", [{60: 1.27, 64: 1.26, 128: 0.7}, {32: 2.2, 60: 1.3, 64: 1.15}])
+def test_noise_between_close_sizes_does_not_decide_the_kind(steps_s):
+    assert fitting.predict([point(*size) for size in steps_s.items()], [256]).scaling == "strong"
+
+
+@pytest.mark.parametrize(
+    ("steps_s", "reason"), [({60: 1.27, 64: 1.26}, "too close in size"), ({32: 2.2, 60: 1.3, 64: 4}, "mix problems")]
+)
+def test_close_sizes_alone_or_with_a_jump_are_refused(steps_s, reason):
+    with pytest.raises(InputError, match=reason):
+        fitting.predict([point(*size) for size in steps_s.items()], [256])
+
+
+def test_a_small_noisy_cause_does_not_crowd_out_the_work():
+    series = [
+        point(
+            ranks,
+            60 / ranks + wait_s,
+            causes_s={"compute": 60 / ranks, "communication": wait_s},
+            timers_s={"sum": wait_s},
+        )
+        for ranks, wait_s in ((2, 0.3), (3, 0.5), (4, 0.9))
+    ]
+    ahead = fitting.predict(series, [64])
+    (size,), (timer,) = ahead.predictions, ahead.timers
+    assert size.causes_s["compute"] == pytest.approx(60 / 64, rel=0.02)
+    assert size.causes_s["compute"] + size.causes_s["communication"] == pytest.approx(size.step.s)
+    assert timer.predicted_s == pytest.approx(size.step.s - 60 / 64, rel=0.02)
+
+
+def test_timers_that_cannot_lie_in_the_step_are_not_blamed(tmp_path):
+    def flat(ranks):
+        totals_s = {"step": 128 / ranks + 1, "halo_update": 1, "read_mesh": ranks, "read_state": 8.5}
+        timers = [(name, STEPS, STEPS * time_s) for name, time_s in totals_s.items()]
+        return toy_logs.saved(tmp_path, toy_logs.gptl(*timers, ranks=ranks))
+
+    logs = [flat(ranks) for ranks in (4, 8, 16)]
+    assert [timer["name"] for timer in predicted(*logs)["timers"]] == ["halo_update"]
+    assert "may also count time outside step" in launching.haloperf("predict", *logs, "--step", "step").stdout
+
+
+def test_only_what_was_run_is_called_measured():
+    def text(rank_counts, wanted):
+        ahead = fitting.predict([point(ranks, 64 / ranks + 0.01 * ranks) for ranks in rank_counts], [wanted])
+        return " ".join(" ".join(outlook.lines(ahead)).split())
+
+    assert "By the prediction, more ranks stop paying at 64" in text((16, 64, 256), 512)
+    all_run = text((16, 64, 128), 128)
+    assert all_run.startswith("On 128 ranks, step was measured to take 1.78 s,")
+    assert "As measured, more ranks stop paying at 64" in all_run
+    assert "predicted 128" not in all_run
+
+
+def test_a_gain_just_too_small_is_not_rounded_up_to_one_that_pays():
+    ahead = fitting.predict([point(4, 4), point(8, 2), point(16, 2 / 1.248)], [32])
+    assert "1.24 (under 1.25)" in next(outlook.limit(ahead))
+
+
+def test_a_report_predicts_from_a_series_with_repeats(tmp_path):
+    logs = [*amdahl_logs(tmp_path), log(tmp_path, 16, 8.2, 1)]
+    (scaling, *_), _ = contents.subjects(inputs.open_all(logs), dispatch.LogOptions(step="step"))
+    assert [(step.ranks, step.predicted) for step in scaling.points[2:4]] == [(16, False), (32, True)]
+    assert scaling.points[2].step.s == pytest.approx(9.1)
+
+
+def test_a_run_that_is_named_twice_is_no_series(tmp_path):
+    folder = constructed.store(tmp_path / "run").folder
+    assert launching.json_of("predict", folder, folder)["measured_ranks"] == 2
 
 
 def test_a_larger_problem_is_told_from_a_step_that_has_stopped_scaling(tmp_path):

@@ -25,6 +25,8 @@ _MOST_TIMERS = 5
 _NOTABLE_LOSS = 0.02  # Of the largest run's step.
 _SAME_TIME = 0.03  # Timers that differ by less in every run are taken to be around the same calls.
 _WORSE = 0.9  # A timer lags if its efficiency is below this share of the step's.
+# Of the step's efficiency, or the ideal. If the step without a timer would scale better still, it is not in the step.
+_BEST_REST = 1.5
 
 
 def predict(
@@ -50,6 +52,7 @@ def predict(
         predictions=tuple(map(series.predicted, rank_counts)),
         limit=series.limit(max(rank_counts[-1], _FARTHEST_GROWTH * largest.ranks)),
         compute_is_sure=largest.compute_is_sure,
+        timers_are_inside=largest.timers_are_inside,
         timers=tuple(itertools.islice(series.laggards(rank_counts[-1]), _MOST_TIMERS)),
         assumptions=tuple(_assumptions(series, stated)),
         provenance=(*facts, provenance.modelled("every prediction, by scaling laws fitted to the measured steps")),
@@ -88,8 +91,7 @@ class _Series:
 
     def limit(self, most_ranks: int) -> outlook.Limit:
         """Double the smallest run until a doubling no longer pays."""
-        first, last = self.points[0], self.points[-1]
-        size = first.size
+        size = self.points[0].size
         while 2 * size <= self._size_of(most_ranks):
             ideal_gain = self._ideal_s(size) / self._ideal_s(2 * size)
             # In weak scaling the step is to stay, and the gain is the work that is done in the same time.
@@ -98,9 +100,9 @@ class _Series:
                 before_s, after_s = self._causes_s(size), self._causes_s(2 * size)
                 excess_s = {cause: after_s[cause] - before_s[cause] / ideal_gain for cause in after_s}
                 cause = max(excess_s, key=excess_s.__getitem__, default=None)
-                return outlook.Limit(self._ranks_of(size), gain, cause, measured=2 * size <= last.size)
+                return outlook.Limit(self._ranks_of(size), gain, cause, measured={size, 2 * size} <= set(self._sizes))
             size *= 2
-        return outlook.Limit(self._ranks_of(size), None, None, measured=size <= last.size)
+        return outlook.Limit(self._ranks_of(size), None, None, measured=size in self._sizes)
 
     def laggards(self, ranks: int) -> Iterator[outlook.Laggard]:
         """Yield the timers that scale worse than the step, first those that lose most time by it."""
@@ -114,12 +116,24 @@ class _Series:
             times_s = by_name[name]
             efficiency = ideal * times_s[0] / times_s[-1]
             lags = efficiency < _WORSE * step_efficiency and losses_s[name] > _NOTABLE_LOSS * last.step_s
-            if lags and not any(_are_alike(times_s, other_s) for other_s in shown):
+            if lags and self._may_be_inside(times_s) and not any(_are_alike(times_s, other_s) for other_s in shown):
                 shown.append(times_s)
-                size = self._size_of(ranks)
-                predicted_s = laws.Curve(self._sizes, times_s, laws.ANY).central_s(size)
-                predicted_s = min(predicted_s, self._step.central_s(size))
-                yield outlook.Laggard(name, times_s[0], times_s[-1], efficiency, predicted_s)
+                yield outlook.Laggard(name, times_s[0], times_s[-1], efficiency, self._timer_s(times_s, ranks))
+
+    def _may_be_inside(self, times_s: Sequence[float]) -> bool:
+        """Tell whether a timer leaves time for the rest of the step. A log without a tree also lists the set-up."""
+        first, last = self.points[0], self.points[-1]
+        if last.timers_are_inside:
+            return True
+        rests_s = [point.step_s - time_s for point, time_s in zip(self.points, times_s, strict=True)]
+        best = min(self._ideal_s(last.size), last.step_s) / first.step_s / _BEST_REST
+        return min(rests_s) > 0 and rests_s[-1] > best * rests_s[0]
+
+    def _timer_s(self, times_s: Sequence[float], ranks: int) -> float:
+        """Predict a timer. Beyond the series, it leaves the rest of the step the time that ideal scaling would."""
+        size, last = self._size_of(ranks), self.points[-1]
+        rest_s = max(0.0, last.step_s - times_s[-1]) * self._ideal_change(size) if size > last.size else 0.0
+        return min(laws.Curve(self._sizes, times_s, laws.ANY).central_s(size), self._step.central_s(size) - rest_s)
 
     @property
     def _sizes(self) -> list[int]:
@@ -142,10 +156,25 @@ class _Series:
         return curves
 
     def _causes_s(self, size: int) -> dict[Cause, float]:
-        """Share the predicted step out by the causes' own curves. The step is fitted more surely than any of them."""
-        fitted_s = {cause: curve.central_s(size) for cause, curve in self._causes.items()}
-        factor = self._step.central_s(size) / (sum(fitted_s.values()) or 1)
-        return {cause: fitted_s.get(cause, 0.0) * factor for cause in self.points[-1].causes_s}
+        """Share the predicted step out by the causes' own curves. The step is fitted more surely than any of them.
+
+        Where the curves exceed it, only their time beyond ideal scaling is cut. A small cause whose curve runs away
+        would otherwise crowd out the work.
+        """
+        last, step_s = self.points[-1], self._step.central_s(size)
+        fitted_s = {
+            cause: self._causes[cause].central_s(size) if cause in self._causes else 0.0 for cause in last.causes_s
+        }
+        change = self._ideal_change(size)
+        kept_s = {cause: min(time_s, max(0.0, last.causes_s[cause]) * change) for cause, time_s in fitted_s.items()}
+        if not sum(kept_s.values()) <= step_s < sum(fitted_s.values()):
+            kept_s = dict.fromkeys(kept_s, 0.0)
+        factor = (step_s - sum(kept_s.values())) / (sum(fitted_s.values()) - sum(kept_s.values()) or 1)
+        return {cause: kept_s[cause] + (time_s - kept_s[cause]) * factor for cause, time_s in fitted_s.items()}
+
+    def _ideal_change(self, size: int) -> float:
+        """Return how many times as long as in the largest run the step would ideally take."""
+        return self._ideal_s(size) / self._ideal_s(self.points[-1].size)
 
     def _size_of(self, ranks: int) -> int:
         return math.ceil(ranks * self.points[-1].size / self.points[-1].ranks)

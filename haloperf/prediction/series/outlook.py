@@ -27,7 +27,7 @@ class Size(run.Record, frozen=True):
 class Limit(run.Record, frozen=True):
     """Doubling pays up to `ranks`. `next_speedup` is the next doubling's gain, or None if all that were tried pay.
 
-    `cause` grows most beyond its ideal in that doubling. `measured` says that runs reach to the end of it.
+    `cause` grows most beyond its ideal in that doubling. `measured` says that both of its ends were run.
     """
 
     ranks: int
@@ -59,6 +59,7 @@ class Outlook(provenance.Sourced, frozen=True):
     predictions: tuple[Size, ...]
     limit: Limit
     compute_is_sure: bool  # If not, what counts as compute may hold messages that no timer shows.
+    timers_are_inside: bool  # If not, the log has no tree, and a timer may also count time outside the step.
     timers: tuple[Laggard, ...]
     assumptions: tuple[str, ...]
     warnings: tuple[run.Caveat, ...]

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from haloperf.attribution.causes import Cause, central_s
 from haloperf.attribution.logs import explanation as log_explanation
-from haloperf.attribution.logs import means
+from haloperf.attribution.logs import means, scopes
 from haloperf.attribution.runs import explanation as run_explanation
 from haloperf.errors import InputError
 from haloperf.results import compatibility, run
@@ -39,6 +39,7 @@ class Point:
     causes_s: Mapping[Cause, float] = dataclasses.field(default_factory=dict)
     compute_is_sure: bool = True  # If not, the log cannot show that most of it is free of messages.
     timers_s: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    timers_are_inside: bool = True  # If not, the log has no tree that shows them to lie in the step.
     calls: Mapping[str, float] = dataclasses.field(default_factory=dict)
     provenance: Provenance = ()
     warnings: tuple[run.Caveat, ...] = ()
@@ -64,6 +65,8 @@ def of_log(table: means.Table, split: log_explanation.Split) -> Point:
         causes_s=central_s(split.causes),
         compute_is_sure=bool(compute and compute.low_s > compute.s / 2),
         timers_s=split.parts_s,
+        timers_are_inside=split.scope == scopes.WHOLE_PROGRAM
+        or all(table.by_name[name].row.depth is not None for name in split.parts_s),
         calls={name: table.calls_per_rank(table.by_name[name].row) / steps for name in split.parts_s},
         provenance=split.provenance,
         warnings=split.warnings,

@@ -24,6 +24,7 @@ _STEEPEST_RISE = 1.1  # Even a message to every rank only grows with the ranks.
 _MOST_RECOVERY = 0.5  # Scaling gets worse with size. It does not get this much better again.
 _MOST_REPEAT_RATIO = 1.3
 _MOST_WEAK_GAIN = 1.3
+_LEAST_GROWTH = 1.3  # Between sizes that are closer, the noise of launches would decide the slope.
 _LARGE_TIMER = 0.05  # Of the step.
 _FEWEST_SHARED_TIMERS = 0.5
 _MOST_CALLS_RATIO = 1.5  # A solver's iterations may drift with the ranks, but a longer run multiplies every count.
@@ -40,8 +41,14 @@ def kind_of(points: Sequence[Point], stated: Kind | None) -> Kind:
         return _by_problem_size(points, stated)
     if stated:
         return stated
-    kind: Kind = "strong" if _step_slope(points[0], points[1]) < _PAYING_SLOPE else "weak"
-    for reason in _signs_of_other_problems(points, kind):
+    apart = _well_apart(points)
+    if len(apart) < 2:
+        raise InputError(
+            f"Runs on {points[0].size:,} to {points[-1].size:,} {points[-1].resource}s are too close in size to show "
+            "how the step scales. Add a run of twice the size."
+        )
+    kind: Kind = "strong" if _step_slope(apart[0], apart[1]) < _PAYING_SLOPE else "weak"
+    for reason in itertools.chain(_signs_of_other_problems(apart, kind), _jumps(points)):
         raise InputError(
             f"This series seems to mix problems: {reason}. Give runs of one problem, or of one load for each rank. "
             "If they are that, say which with --scaling strong or --scaling weak."
@@ -93,6 +100,23 @@ def _by_problem_size(points: Sequence[Point], stated: Kind | None) -> Kind:
     if stated not in (None, kind):
         raise InputError(f"--scaling {stated} does not fit these runs, whose grid points show {kind} ({listed}).")
     return kind
+
+
+def _well_apart(points: Sequence[Point]) -> list[Point]:
+    apart = [points[0]]
+    for point in points[1:]:
+        if point.size >= _LEAST_GROWTH * apart[-1].size:
+            apart.append(point)
+    return apart
+
+
+def _jumps(points: Sequence[Point]) -> Iterator[str]:
+    """Name close sizes whose steps differ by more than their sizes and the noise of launches explain."""
+    for before, after in itertools.pairwise(points):
+        growth = after.size / before.size
+        ratio = max(before.step_s, after.step_s) / min(before.step_s, after.step_s)
+        if growth < _LEAST_GROWTH and ratio > _MOST_REPEAT_RATIO * growth:
+            yield f"{before.source} and {after.source} are close in size, but one step is {ratio:.2g} times the other"
 
 
 def _signs_of_other_problems(points: Sequence[Point], kind: Kind) -> Iterator[str]:

@@ -119,7 +119,8 @@ def _predicted(runs_and_logs: Sequence[_RunOrLog]) -> outlook.Outlook | None:
             elif not isinstance(subject.split, str):
                 measured.append(points.of_log(subject.timers.table, subject.split))
         is_by_ranks = len({point.size / point.ranks for point in measured}) == 1
-        if is_by_ranks and len({point.ranks for point in measured}) == len(runs_and_logs) >= _FEWEST_TO_PREDICT:
+        size_count = len({point.ranks for point in measured})
+        if is_by_ranks and len(measured) == len(runs_and_logs) and size_count >= _FEWEST_TO_PREDICT:
             return fitting.predict(measured)
     except InputError:
         pass  # The measured points are still drawn, and 'haloperf predict' says why there is no prediction.

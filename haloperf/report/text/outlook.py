@@ -1,5 +1,6 @@
 """Predictions from a series, for people."""
 
+import math
 from collections.abc import Iterator
 
 from haloperf import units
@@ -27,10 +28,12 @@ def lines(answer: outlook.Outlook) -> list[str]:
 def headline(answer: outlook.Outlook) -> str:
     """Say what the most ranks give."""
     last, spell = answer.predictions[-1], units.format_duration
+    time = f"is predicted to take {spell(last.step.s)} ({spell(last.step.low_s)} to {spell(last.step.high_s)})"
+    if _was_run(last, answer):
+        time = f"was measured to take {spell(last.step.s)}"
     return (
-        f"On {units.counted(last.ranks, 'rank')}, {answer.scope} is predicted to take {spell(last.step.s)} "
-        f"({spell(last.step.low_s)} to {spell(last.step.high_s)}), which is a {answer.scaling} scaling efficiency of "
-        f"{numbers.percent(last.efficiency, decimals=0)}."
+        f"On {units.counted(last.ranks, 'rank')}, {answer.scope} {time}, which is a {answer.scaling} scaling "
+        f"efficiency of {numbers.percent(last.efficiency, decimals=0)}."
     )
 
 
@@ -45,10 +48,15 @@ def limit(answer: outlook.Outlook) -> Iterator[str]:
     cause = f", mostly because of {causes.NAMES[found.cause]}" if found.cause else ""
     if found.cause == "compute" and not answer.compute_is_sure:
         cause = ", mostly because of time outside the exchange timers, which may be compute or untimed messages"
+    speedup = math.floor(found.next_speedup * 100 + 1e-9) / 100  # Rounded up, it could read as a gain that pays.
     yield (
-        f"{basis}, more ranks stop paying at {found.ranks:,}: twice as many give {gain} {found.next_speedup:.2f} "
+        f"{basis}, more ranks stop paying at {found.ranks:,}: twice as many give {gain} {speedup:.2f} "
         f"(under {forecast.PAYING_SPEEDUP}){cause}."
     )
+
+
+def _was_run(size: outlook.Size, answer: outlook.Outlook) -> bool:
+    return any((size.ranks, size.resources) == (point.ranks, point.resources) for point in answer.points)
 
 
 def _size_table(answer: outlook.Outlook) -> list[str]:
@@ -57,7 +65,8 @@ def _size_table(answer: outlook.Outlook) -> list[str]:
     hours = "node-hours" if knows_nodes else f"{answer.resource}-hours"
     counts = [] if answer.resource == "rank" else [f"{answer.resource}s"]
     rows = [["", "ranks", *counts, unit, f"{answer.coverage * 100:.0f} % range", "efficiency", hours]]
-    for origin, sizes in (("measured", answer.points), ("predicted", answer.predictions)):
+    not_run = [size for size in answer.predictions if not _was_run(size, answer)]
+    for origin, sizes in (("measured", answer.points), ("predicted", not_run)):
         for size in sizes:
             step = size.step
             rows.append(
@@ -95,7 +104,12 @@ def _part_table(answer: outlook.Outlook) -> list[str]:
     for timer in answer.timers:
         label = units.printable(columns.shortened(timer.name, _NAME_WIDTH))
         rows.append([f"  {label}", *map(_duration, (timer.smallest_s, timer.largest_s, timer.predicted_s))])
-    return columns.aligned(rows, "<>>>", "")
+    lines = columns.aligned(rows, "<>>>", "")
+    if answer.timers and not answer.timers_are_inside:
+        lines += columns.paragraph(
+            f"The logs have no tree, so these timers may also count time outside {answer.scope}."
+        )
+    return lines
 
 
 def _duration(time_s: float | None) -> str:
