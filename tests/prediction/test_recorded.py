@@ -8,6 +8,7 @@ import math
 import random
 
 import pytest
+from matplotlib.figure import Figure
 
 import haloperf
 from haloperf.calls import recorded
@@ -16,6 +17,8 @@ from haloperf.errors import InputError
 from haloperf.prediction import scenario
 from haloperf.prediction.recorded import predictor
 from haloperf.readers import inputs
+from haloperf.report.html import runs
+from haloperf.results import compatibility
 from tests.support import constructed, toy_calls
 
 SLOW_NETWORK = {"between-nodes": scenario.stated_link("between-nodes", "1ms,1GB/s")}
@@ -81,6 +84,14 @@ def test_strong_scaling_gives_the_step_that_more_ranks_really_take():
     assert step_ms(answer) == pytest.approx(recording(stencil(), 64).step_s("real").mean() * 1e3, rel=0.005)
     assert (cause_ms(answer, "compute"), answer.predictions[0].blocks) == (pytest.approx(2.5), "8 x 8")
     assert origins(answer).items() >= {"scaling": "assumed", "dimensions": "measured", "neighbours": "measured"}.items()
+
+
+def test_the_report_of_a_recording_draws_its_doublings():
+    subject = runs.RunSubject(compatibility.by_mode([recording(stencil(python_ms=20), 4)]))
+    (plot,) = [plot for plot in subject.plots() if not isinstance(plot, str) and plot.name == "scaling"]
+    plot.draw(ax := Figure().subplots())
+    assert "for the same problem: doubling pays up to 16 ranks" in " ".join(ax.get_title("left").split())
+    assert ax.lines[0].get_xydata().ravel() == pytest.approx([4, 60.1, 8, 40.1, 16, 30.1, 32, 25.1], rel=0.01)
 
 
 def test_weak_scaling_keeps_the_work_and_has_no_limit():

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from haloperf import dispatch
 from haloperf.errors import InputError
 from haloperf.prediction.series import fitting, laws, points
 from haloperf.readers import inputs
+from haloperf.report.charts import style
 from haloperf.report.html import contents
 from haloperf.report.text import outlook
 from tests.support import constructed, launching, toy_logs
@@ -173,6 +175,22 @@ def test_timers_that_cannot_lie_in_the_step_are_not_blamed(tmp_path):
     logs = [flat(ranks) for ranks in (4, 8, 16)]
     assert [timer["name"] for timer in predicted(*logs)["timers"]] == ["halo_update"]
     assert "may also count time outside step" in launching.haloperf("predict", *logs, "--step", "step").stdout
+
+
+def test_the_set_up_is_not_blamed_for_a_time_loop(tmp_path):
+    def flat(ranks):
+        timers = [("CPL:RUN_LOOP", 1, 1280 / ranks + 20), ("a:halo_update", 50, 10), ("a_i:read_mesh", 7, 10 + ranks)]
+        return toy_logs.saved(tmp_path, toy_logs.gptl(*timers, ranks=ranks))
+
+    found = launching.json_of("predict", *map(flat, (4, 8, 16)))
+    assert [timer["name"] for timer in found["timers"]] == ["a:halo_update"]
+
+
+def test_a_title_keeps_a_share_on_one_line():
+    ax = Figure().subplots()
+    for length in range(30, 70):
+        style.finish(ax, f"{'x' * length} is 5 % of it", "ranks")
+        assert "5 %" in ax.get_title("left")
 
 
 def test_only_what_was_run_is_called_measured():

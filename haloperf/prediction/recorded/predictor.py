@@ -55,6 +55,13 @@ def predict(measurements: Sequence[Measurement], question: Question) -> forecast
     )
 
 
+def doublings(measurement: Measurement) -> list[forecast.Prediction]:
+    """Predict twice the ranks for the same problem, again and again, until that no longer pays."""
+    maker = _Predictor(basis.Basis.of([measurement], Question()))
+    maker.checked()
+    return maker.doublings()
+
+
 class _Sample(NamedTuple):
     """Some of the recorded steps, by their numbers, with their stages and the first stage of each."""
 

@@ -45,14 +45,16 @@ class Point:
     warnings: tuple[run.Caveat, ...] = ()
 
 
-def of_log(table: means.Table, split: log_explanation.Split) -> Point:
-    """Make a point of a log's table and its split."""
+def of_log(table: means.Table, split: log_explanation.Split, hints: scopes.Hints) -> Point:
+    """Make a point of a log's table and the split that the hints gave."""
     if split.ranks is None:
         raise InputError(f"{split.source} does not state its rank count, which a prediction needs.")
     if not split.step_s:
         raise InputError(f"{split.source} gives no time in seconds for {split.scope}, which a prediction needs.")
     steps = split.steps or 1
     compute = split.causes["compute"]
+    set_up = _set_up_beside(scopes.of_table(table, hints))
+    timers_s = {name: time_s for name, time_s in split.parts_s.items() if name not in set_up}
     return Point(
         source=split.source,
         ranks=split.ranks,
@@ -64,10 +66,10 @@ def of_log(table: means.Table, split: log_explanation.Split) -> Point:
         settings={"format": split.format, "the timer that is the step": split.scope},
         causes_s=central_s(split.causes),
         compute_is_sure=bool(compute and compute.low_s > compute.s / 2),
-        timers_s=split.parts_s,
+        timers_s=timers_s,
         timers_are_inside=split.scope == scopes.WHOLE_PROGRAM
-        or all(table.by_name[name].row.depth is not None for name in split.parts_s),
-        calls={name: table.calls_per_rank(table.by_name[name].row) / steps for name in split.parts_s},
+        or all(table.by_name[name].row.depth is not None for name in timers_s),
+        calls={name: table.calls_per_rank(table.by_name[name].row) / steps for name in timers_s},
         provenance=split.provenance,
         warnings=split.warnings,
     )
@@ -101,6 +103,13 @@ def of_run(analysis: run_explanation.Analysis) -> Point:
         provenance=described.provenance,
         warnings=analysis.warnings,
     )
+
+
+def _set_up_beside(scope: scopes.Scope) -> set[str]:
+    """Name the set-up's timers around a time loop. Where steps are counted, their calls tell them apart."""
+    if (scope.steps or 1) > 1 or not scope.timer or scope.role(scope.timer) == "setup":
+        return set()
+    return {timer.name for timer in scope.floating if scope.role(timer) == "setup"}
 
 
 def with_gpus(measured: Sequence[Point], gpus: Sequence[int]) -> list[Point]:

@@ -51,7 +51,9 @@ def scaling(ax: Axes, series: Mapping[str, Sequence[PlottedStep]], title: str, *
             legend[label] = _draw_step(ax, point, factor, marker, colour)
         if any(point.predicted for point in points):
             legend["range of the prediction"] = _draw_range(ax, points, factor)
-        (ideal_line,) = ax.plot(rank_counts, [point.ideal_s * factor for point in points], "--", color=style.PALE)
+        # It lies above the causes, as compute often follows it exactly.
+        ideals = [point.ideal_s * factor for point in points]
+        (ideal_line,) = ax.plot(rank_counts, ideals, "--", color=style.PALE, zorder=2.1)
     if known:
         legend["ideal"] = ideal_line
     else:

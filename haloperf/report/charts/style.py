@@ -164,7 +164,8 @@ def _plain_log_ticks(axis: Axis, low: float, high: float) -> None:
 
 
 def _wrapped(text: str, width: int) -> str:
-    return "\n".join(literal(line) for line in textwrap.wrap(text, width))
+    lines = textwrap.wrap(text.replace(" %", "\N{NO-BREAK SPACE}%"), width)  # A share stays on one line.
+    return "\n".join(literal(line.replace("\N{NO-BREAK SPACE}%", " %")) for line in lines)
 
 
 def _longest_row_name(ax: Axes) -> int:

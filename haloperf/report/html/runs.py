@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +11,7 @@ from haloperf import units
 from haloperf.attribution import causes, rank_balance, speedup
 from haloperf.attribution.runs import breakdown, explanation
 from haloperf.attribution.runs.timeline import around, typical
+from haloperf.errors import InputError
 from haloperf.prediction import forecast, partitions, predictor
 from haloperf.report.charts import calls, ranks, studies, timeline
 from haloperf.report.charts import partition as maps
@@ -23,6 +24,7 @@ from haloperf.results import compatibility, timer_report
 from haloperf.results.measurement import Measurement
 from haloperf.workload.grid import partition
 
+_MOST_RECORDED_RANKS = 64  # From a larger recording, a prediction would take longer than the whole report.
 _LANES = 4
 
 
@@ -120,6 +122,8 @@ class RunSubject:
                 yield Plot("scaling", self._scaling, f"{basis}\n{self._assumed}")
             else:
                 yield f"The scaling of {self.stored.folder} is not predicted: its METIS partition needs pymetis."
+        elif analysis.known.sees_calls and pairs and rank_count <= _MOST_RECORDED_RANKS:
+            yield self._recorded_scaling(basis)
 
     def _verdict(self, ax: Axes) -> None:
         stacks: dict[str, bars.Stack | str] = {}
@@ -189,19 +193,43 @@ class RunSubject:
 
     def _scaling(self, ax: Axes) -> None:
         ahead = predictor.doublings(self.analysis)
-        baseline = speedup.TimedSize(ahead.measured_ranks, ahead.measured_step.s)
+        self._draw_doublings(ax, ahead.predictions, ahead.limit, "Predicted")
+
+    def _recorded_scaling(self, basis: str) -> Plot | str:
+        from haloperf.prediction.recorded import predictor as recorded_predictor  # Only recordings need it.
+
+        try:
+            doubled = recorded_predictor.doublings(self.stored)
+        except InputError as error:
+            return f"The scaling of {self.stored.folder} is not predicted. {error}"
+        if len(doubled) < 2:
+            return f"The scaling of {self.stored.folder} is not predicted: its step has too many calls to simulate."
+        assumed = "Modelled: all work is shared among the ranks, and a link that was not recorded is guessed."
+        limit = predictor.limit_of(doubled)
+        return Plot(
+            "scaling",
+            lambda ax: self._draw_doublings(ax, doubled, limit, "Predicted for the same problem"),
+            f"{basis}\n{assumed} 'haloperf predict' lists all assumptions.",
+        )
+
+    def _draw_doublings(
+        self, ax: Axes, doubled: Sequence[forecast.Prediction], limit: forecast.Limit | None, lead: str
+    ) -> None:
+        """Draw the run's own step in place of the first prediction, and then the others."""
+        measured = self.analysis.step
+        baseline = speedup.TimedSize(len(self.analysis.description.ranks), measured.s)
         steps = [
             studies.PlottedStep(
-                baseline.ranks, ahead.measured_step, baseline.step_s, causes_s=causes.central_s(self.analysis.causes)
+                baseline.ranks, measured, baseline.step_s, causes_s=causes.central_s(self.analysis.causes)
             )
         ]
-        for prediction in ahead.predictions[1:]:
+        for prediction in doubled[1:]:
             point = speedup.scaling_point(baseline, speedup.TimedSize(prediction.ranks, prediction.step.s))
             steps.append(
                 studies.PlottedStep(prediction.ranks, prediction.step, point.ideal_s, True, prediction.causes_s)
             )
         title = "Predicted scaling"
-        if limit := ahead.limit:
+        if limit:
             then = f", then {causes.NAMES[limit.cause]} holds the step back" if limit.cause else " at least"
-            title = f"Predicted: doubling pays up to {limit.ranks:,} ranks{then}"
+            title = f"{lead}: doubling pays up to {limit.ranks:,} ranks{then}"
         studies.scaling(ax, {"": steps}, title)
