@@ -113,7 +113,6 @@ def predict(
     from haloperf.prediction import predictor
     from haloperf.prediction.recorded import predictor as recorded_predictor
 
-    opened = inputs.distinct(opened)
     are_calls = all(isinstance(item, recorded.RecordedCalls) for item in opened)
     if inputs.has_log(opened) or len(opened) > (2 if are_calls else 1):
         return _predict_from_series(opened, question, options)
@@ -257,6 +256,7 @@ def _predict_from_series(
     for name, value in unused:
         if value:
             raise InputError(f"--{name} does nothing for a series, whose prediction rests on its times alone.")
+    opened = inputs.distinct(opened)
     if inputs.has_log(opened):
         chosen = main_reports(opened, options.table)
         if any(report.format == "haloperf" for report in chosen):

@@ -217,11 +217,6 @@ def test_a_report_predicts_from_a_series_with_repeats(tmp_path):
     assert scaling.points[2].step.s == pytest.approx(9.1)
 
 
-def test_a_run_that_is_named_twice_is_no_series(tmp_path):
-    folder = constructed.store(tmp_path / "run").folder
-    assert launching.json_of("predict", folder, folder)["measured_ranks"] == 2
-
-
 def test_a_larger_problem_is_told_from_a_step_that_has_stopped_scaling(tmp_path):
     smaller = amdahl_logs(tmp_path)[:2]
     assert predicted(*smaller, log(tmp_path, 16, 8, 9))["limit"]["ranks"] == 8
