@@ -56,6 +56,7 @@ def host_s(stored, mode, rank, event):
     return np.median(np.concatenate([chunk.host_s[rank, :, event] for chunk in stored.chunks(mode)]))
 
 
+@pytest.mark.slow
 def test_the_example_solver_replays_on_two_ranks(tmp_path):
     options = "--workload", SOLVER, *launching.SMALL, "--device", "cpu"
     launching.stored_run(tmp_path / "run", *options, ranks=2, cwd=tmp_path, patch=NOTE_SUMS)
@@ -122,6 +123,7 @@ def test_a_run_that_sums_nothing_does_not_claim_to(run, ranks, mode):
     ],
     ids=["in flight", "overlap", "ghex"],
 )
+@pytest.mark.slow
 def test_halos_stay_right_on_every_device_and_transport(run, options, text):
     description = run(*options, text=text, ranks=3).description
     assert (description.halos_checked, description.allreduce_bytes) == (True, {"norm": 24})
@@ -141,6 +143,7 @@ def test_a_wrong_sum_fails_the_run_and_stores_nothing(launch, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_watchdog_names_the_allreduce(launch):
     hang = """import os, time
 from haloperf.devices.emulated import EmulatedDevice

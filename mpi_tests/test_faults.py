@@ -133,6 +133,7 @@ if os.environ["PMI_RANK"] == "1":
     assert message.startswith("Rank 1 waited for its core 10 % of the time")
 
 
+@pytest.mark.slow
 def test_a_real_busy_core_is_noticed_and_planted_times_really_pass(run):
     """This runs on the real clock. Other load can only lengthen what it bounds from below."""
     hog = """

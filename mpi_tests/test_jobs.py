@@ -49,6 +49,7 @@ def checksum(out, ranks, device, mode):
 
 
 @pytest.mark.parametrize(("ranks", "device"), [(2, "cpu"), (3, "cpu"), (4, "cpu"), (3, "cuda")])
+@pytest.mark.slow
 def test_results_are_the_same_on_any_rank_count_and_device(tmp_path, one_rank_checksum, ranks, device):
     assert checksum(tmp_path, ranks, device, "real") == one_rank_checksum
 

@@ -68,6 +68,7 @@ def test_each_cause_and_mode_is_found(recorded):
     assert {"half-latency", "twice-bandwidth", "overlap"} <= unknown
 
 
+@pytest.mark.slow
 def test_every_command_takes_it(recorded, tmp_path):
     assert launching.json_of("compare", recorded, recorded)["verdict"] == "no measurable difference"
     slower = launching.json_of("predict", recorded, "--inject", "latency=50ms")

@@ -101,6 +101,7 @@ def test_an_ipc_variable_that_cannot_act_is_no_finding(tmp_path):
     assert "no measurable effect" not in done.stdout
 
 
+@pytest.mark.slow
 def test_a_scaling_study_is_exported_for_extrap(tmp_path):
     done = sweep(tmp_path, f"{ARGS}repeats = 1\nvary.ranks = [1, 2]")
     assert "Strong scaling" in done.stdout, done.stderr

@@ -38,6 +38,7 @@ def test_gpu_paths_give_one_ranks_values(tmp_path, one_rank_checksum, options):
     assert (gpu["settings"]["device"], gpu["halos_checked"], gpu["checksum"]) == ("cuda", True, one_rank_checksum)
 
 
+@pytest.mark.slow
 def test_precision_layout_and_halo_levels_reach_the_gpu_and_the_header(tmp_path):
     options = "--precision", "float32", "--layout", "levels", "--halo-levels", "1", "--transport", "all"
     done = haloperf(*SMALL, *options, "--out", tmp_path, ranks=3, standin=True)
@@ -51,6 +52,7 @@ def test_precision_layout_and_halo_levels_reach_the_gpu_and_the_header(tmp_path)
 
 
 @pytest.mark.parametrize(("workload", "device_syncs"), [("icon-2025", True), ("icon-2026", False)])
+@pytest.mark.slow
 def test_the_sync_policy_follows_the_workload(tmp_path, workload, device_syncs):
     counting = """
 import atexit, cupy

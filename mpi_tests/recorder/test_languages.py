@@ -34,6 +34,7 @@ MESSAGES = [
 ]
 
 
+@pytest.mark.slow
 def test_the_recorder_compiles_without_warnings(tmp_path):
     building.compile_to(tmp_path / "recorder.so", ("-Wall", "-Wextra", "-Wshadow", "-Werror"))
     needed = jobs.run("readelf", "--dynamic", tmp_path / "recorder.so").stdout

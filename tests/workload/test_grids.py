@@ -122,6 +122,7 @@ print(jit.compiled(doubled, "i8(i8)")(source.load_grid("R2B1", 1).size("cell")))
 """
 
 
+@pytest.mark.slow
 def test_concurrent_jobs_share_an_empty_cache(tmp_path):
     (tmp_path / "job.py").write_text(CACHED_JOB)
 
