@@ -100,6 +100,7 @@ def test_a_fast_rank_waits_in_the_sum_in_the_modes_that_send(run):
     assert verdict["causes"]["imbalance"]["s"] > 30 * MS > verdict["causes"]["communication"]["s"]
 
 
+@pytest.mark.slow
 def test_the_run_and_its_table_say_what_was_summed(run):
     stored = run(ranks=3)
     assert stored.description.allreduce_bytes == {"norm": 24}
@@ -110,6 +111,7 @@ def test_the_run_and_its_table_say_what_was_summed(run):
 
 
 @pytest.mark.parametrize(("ranks", "mode"), [(1, "real"), (2, "sync-only")])
+@pytest.mark.slow
 def test_a_run_that_sums_nothing_does_not_claim_to(run, ranks, mode):
     assert "allreduce" not in run("--mode", mode, ranks=ranks).description.measured
 

@@ -72,6 +72,7 @@ def test_each_fault_goes_to_its_cause(run, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_a_slow_rank_is_named_and_jitter_is_seeded(run, device):
     with_slow_rank = run("slow-rank=1:3", "jitter=0.3", device=device)
     samples = samples_of(with_slow_rank)
@@ -90,6 +91,7 @@ def test_a_slow_rank_is_named_and_jitter_is_seeded(run, device):
     assert abs(factors[0] - factors[1]).max() > 0.2
 
 
+@pytest.mark.slow
 def test_bandwidth_delays_the_bytes_and_shows_in_the_link(run):
     folder = run("bandwidth=1MB/s", "compute=0.01", options=("--levels", 40))
     description = reading.open_run(folder).description

@@ -54,6 +54,7 @@ def test_results_are_the_same_on_any_rank_count_and_device(tmp_path, one_rank_ch
     assert checksum(tmp_path, ranks, device, "real") == one_rank_checksum
 
 
+@pytest.mark.slow
 def test_results_differ_without_exchanges(tmp_path, one_rank_checksum):
     assert checksum(tmp_path, 2, "cpu", "none") != one_rank_checksum
 
@@ -67,6 +68,7 @@ def test_public_grids_run_and_give_the_same_results_on_three_ranks(tmp_path, sam
     assert one["checksum"] == three["checksum"]
 
 
+@pytest.mark.slow
 def test_gpu_pointers_reach_mpi_only_if_it_supports_them(tmp_path):
     arguments = *SMALL, "--gpu-buffers", "device"
     assert_fails_once(haloperf(*arguments, ranks=2, standin=True, cwd=tmp_path), 2, "does not report CUDA support")
@@ -103,11 +105,13 @@ def test_warnings_are_stored_with_the_run(tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [["--mode", "fast"], ["--grid", "nothing.nc"], ["--out", "/dev/null/run"]])
+@pytest.mark.slow
 def test_bad_input_is_reported_once(tmp_path, arguments):
     assert_fails_once(haloperf(*arguments, ranks=4, cwd=tmp_path), 2, arguments[1])
 
 
 @pytest.mark.parametrize(("where", "rank"), [(ON_RANK_1, 1), ("", 0)])
+@pytest.mark.slow
 def test_a_crash_inside_a_step_names_the_rank_once_and_ends_the_job(tmp_path, where, rank):
     crash = f"{where}from haloperf.devices.emulated import EmulatedDevice as D; D.read_back = lambda self: 1 / 0"
     done = haloperf(*EMULATED, "--out", tmp_path, ranks=3, patch=crash)

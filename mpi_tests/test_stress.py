@@ -44,9 +44,12 @@ def test_a_killed_rank_leaves_nothing_that_looks_complete(long_job, tmp_path):
     job, ranks = long_job
     ranks[1].kill()
     assert job.wait(60) != 0
-    assert_fails_once(haloperf("explain", tmp_path / "run"), 2, "did not finish")
+    # If rank 0 gets an error from MPI before the launcher kills it, it removes the folder.
+    reason = "did not finish" if (tmp_path / "run").exists() else "does not exist"
+    assert_fails_once(haloperf("explain", tmp_path / "run"), 2, reason)
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_no_run(tmp_path):
     limit = "import resource, signal\nfrom mpi4py import MPI\nsignal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
     limit += "resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))"
@@ -57,6 +60,7 @@ def test_a_full_disk_leaves_no_run(tmp_path):
     assert not (tmp_path / "run/run.json").exists()
 
 
+@pytest.mark.slow
 def test_the_watchdog_names_the_exchange_and_the_ranks(tmp_path):
     hang = """import os, time
 from haloperf.devices.emulated import EmulatedDevice

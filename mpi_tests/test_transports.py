@@ -77,6 +77,7 @@ atexit.register(lambda: print("device syncs", len(calls)))"""
         (["--precision", "float32", "--kernels", "stencil"], "needs --kernels timed"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_run_is_refused_with_its_fix(tmp_path, options, phrase):
     patch = f"{AWARE}\nimport sys\nsys.modules['ghex'] = None"
     assert_fails_once(haloperf(*SMALL, *options, ranks=2, standin=True, cwd=tmp_path, patch=patch), 2, phrase)

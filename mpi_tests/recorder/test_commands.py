@@ -106,6 +106,7 @@ def test_a_calibrated_workload_replays(recording, tmp_path):
     assert launching.json_of("explain", tmp_path / "replay")["late_rank"] == 1
 
 
+@pytest.mark.slow
 def test_a_sweep_launches_a_recorded_command(tmp_path):
     command = json.dumps(["haloperf", "record", "--", str(WHEEL.built("steps.c")), "wait", "6"])
     (tmp_path / "s.toml").write_text(f'command = {command}\nrepeats = 1\n[vary.env]\nSOME_SETTING = ["0", "1"]\n')
@@ -139,6 +140,7 @@ def test_without_stored_names_a_rebuilt_program_is_not_asked(recording, tmp_path
     assert "<b>model+0x" in launching.json_of("explain", copy)["waits"][0]["where"]
 
 
+@pytest.mark.slow
 def test_cut_or_garbled_calls_give_an_answer_or_an_error(recording, tmp_path):
     copy = shutil.copytree(recording, tmp_path / "run")
     whole, draw = (recording / "ranks/0.calls").read_bytes(), random.Random(0)

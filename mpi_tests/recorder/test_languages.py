@@ -128,6 +128,7 @@ def test_a_program_whose_calls_all_come_from_another_thread_is_timed(tmp_path):
     assert "MPI_Barrier" in warnings_of(explained)["other-threads"]
 
 
+@pytest.mark.slow
 def test_without_perf_events_the_interpreter_is_sampled_at_the_kernels_ticks(tmp_path):
     forbid = jobs.WHEEL.built("no_perf_events.c", "-shared", "-fPIC")
     command = sys.executable, jobs.PROGRAMS / "steps.py", "plain"

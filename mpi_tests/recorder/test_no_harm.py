@@ -101,6 +101,7 @@ def test_a_file_that_took_the_recorders_descriptor_is_left_alone(tmp_path):
     assert (tmp_path / "users_file").read_bytes() == b""
 
 
+@pytest.mark.slow
 def test_past_its_size_a_recording_keeps_windows_from_all_over_the_run(tmp_path):
     out = WHEEL.record(tmp_path / "run", WHEEL.built("steps.c"), "rush", 150_000, options=("--max-size", "6MB"))
     assert max(file.stat().st_size for file in out.glob("ranks/*.calls")) <= 6e6

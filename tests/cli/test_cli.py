@@ -89,6 +89,7 @@ for words in {command_lines}:
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_stored_run_is_analysed_without_mpi_or_a_gpu(tmp_path):
     constructed.store(tmp_path / "run", description=constructed.describe(latency_us=5))
     command_lines = [

@@ -106,6 +106,7 @@ def test_questions_that_a_run_cannot_answer_are_refused(tmp_path, arguments, phr
     launching.assert_fails_once(launching.haloperf("predict", tmp_path, *arguments), 2, phrase)
 
 
+@pytest.mark.slow
 def test_predict_and_compare_need_no_mpi(tmp_path):
     on_real_grid(tmp_path)
     for arguments in (

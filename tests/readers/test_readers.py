@@ -213,6 +213,7 @@ _EDITS = strategies.lists(
 
 @pytest.mark.parametrize("log", ALL)
 @hypothesis.given(_EDITS)
+@pytest.mark.slow
 def test_a_damaged_file_gives_a_result_or_a_message(saved, log, edits):
     content = bytearray((LOGS / log).read_bytes())
     for place, length, junk in edits:

@@ -135,6 +135,7 @@ def test_two_logs_plots_show_where_the_steps_gap_lies_and_not_the_set_up(tmp_pat
     assert ("nh_solve" in timers, "model_init" in timers) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_report_replaces_only_a_report(tmp_path):
     assert "waterfall.svg" in report(tmp_path, LOGS / "icon.log", LOGS / "icon_port.log", "--format", "svg")
     (tmp_path / "notes.txt").touch()
@@ -184,6 +185,7 @@ def test_the_table_keeps_probtests_rules(slow):
         ("stragglers", [], r"\n1 .* 40\n(?s:.*)Late rank: 1"),
     ],
 )
+@pytest.mark.slow
 def test_the_worked_analyses_run(slow, script, inputs, expected):
     done = launching.python(
         launching.ROOT / f"analysis/{script}.py", *([LOGS / name for name in inputs] or [slow / "run"])
