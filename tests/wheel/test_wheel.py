@@ -37,7 +37,8 @@ def test_it_reads_without_mpi_and_runs_with_it(python, wheel, tmp_path):
     # The machine may have a library of its own.
     no_mpi = "env", "MPI4PY_LIBMPI=/nonexistent/libmpi.so", haloperf
     assert "finds no MPI library" in call(*no_mpi, cwd=tmp_path, check=False).stderr
-    assert "wait for rank 1" in call(*no_mpi, "explain", ROOT / "tests/logs/icon.log", cwd=tmp_path).stdout
+    verdict = call(*no_mpi, "explain", ROOT / "tests/logs/icon.log", cwd=tmp_path).stdout
+    assert "wait for rank 1" in " ".join(verdict.split())
 
     call(*install, f"{wheel}[mpich]", cwd=tmp_path)
     for device in ("emulated", "cpu"):
