@@ -1,7 +1,9 @@
 """Predictions from constructed runs, against constructing the predicted run."""
 
 import pytest
+from matplotlib import figure
 
+from haloperf import plots
 from haloperf.errors import InputError
 from haloperf.prediction import partitions
 from haloperf.results import faults
@@ -155,6 +157,11 @@ def test_a_busy_core_is_no_speed_up_on_other_rank_counts(tmp_path):
     answer = predict(busy, ranks=[2, 4])
     assert [p.speedup for p in answer.predictions] == pytest.approx([1, 3100 / 1800])
     assert any("without the 1.00 ms" in assumption for assumption in answer.assumptions)
+
+    ax = figure.Figure().subplots()
+    plots.scaling(ax, busy.folder)
+    ranks, steps_ms = ax.lines[0].get_xydata().T
+    assert (ranks[:3].tolist(), steps_ms[:3].tolist()) == ([2, 2, 4], pytest.approx([4.1, 3.1, 1.8]))
 
 
 @pytest.mark.parametrize(

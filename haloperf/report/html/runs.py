@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -24,6 +25,7 @@ from haloperf.results import compatibility, timer_report
 from haloperf.results.measurement import Measurement
 from haloperf.workload.grid import partition
 
+_SAME_STEP = 0.02
 _MOST_RECORDED_RANKS = 64  # From a larger recording, a prediction would take longer than the whole report.
 _LANES = 4
 
@@ -215,15 +217,17 @@ class RunSubject:
     def _draw_doublings(
         self, ax: Axes, doubled: Sequence[forecast.Prediction], limit: forecast.Limit | None, lead: str
     ) -> None:
-        """Draw the run's own step in place of the first prediction, and then the others."""
-        measured = self.analysis.step
-        baseline = speedup.TimedSize(len(self.analysis.description.ranks), measured.s)
-        steps = [
-            studies.PlottedStep(
-                baseline.ranks, measured, baseline.step_s, causes_s=causes.central_s(self.analysis.causes)
-            )
-        ]
-        for prediction in doubled[1:]:
+        """Draw the run's own step, and the predictions.
+
+        The first prediction is for the run's own ranks, without a busy core. The title rests on it, so it is drawn too
+        if it differs from the measured step.
+        """
+        measured, first = self.analysis.step, doubled[0] if doubled else None
+        ranks = len(self.analysis.description.ranks)
+        differs = first is not None and not math.isclose(first.step.s, measured.s, rel_tol=_SAME_STEP)
+        baseline = speedup.TimedSize(ranks, first.step.s if first and differs else measured.s)
+        steps = [studies.PlottedStep(ranks, measured, baseline.step_s, causes_s=causes.central_s(self.analysis.causes))]
+        for prediction in doubled if differs else doubled[1:]:
             point = speedup.scaling_point(baseline, speedup.TimedSize(prediction.ranks, prediction.step.s))
             steps.append(
                 studies.PlottedStep(prediction.ranks, prediction.step, point.ideal_s, True, prediction.causes_s)
