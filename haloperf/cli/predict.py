@@ -8,12 +8,10 @@ from haloperf.prediction import predictor, scenario
 from haloperf.prediction.series import outlook
 from haloperf.report.text import forecast
 from haloperf.report.text import outlook as outlook_text
-from haloperf.results import run
 
 SUMMARY = "predict the step on other rank counts or with planted faults, from runs, recordings or logs"
 EXAMPLE = "haloperf predict runs/r2b6 --ranks 8,16,64 --between-nodes 2us,25GB/s"
 
-_REACHES: tuple[run.Reach, ...] = ("within-node", "between-nodes")
 _MOST_COUNTS = 64
 _parse_count = values.within(int, 1, scenario.MOST_COUNT)
 
@@ -26,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     meaning = f"rank counts, up to {predictor.MOST_RANKS:,} from one run (default: its own, or 2 to 16 times a series')"
     parser.add_argument("--ranks", type=_parse_counts, default=(), metavar="N,N,...", help=meaning)
     parser.add_argument("--ranks-per-node", type=_parse_count, metavar="N", help="(default: the run's)")
-    for reach in _REACHES:
+    for reach in scenario.REACHES:
         meaning = "the cost of such messages: a latency and a bandwidth, or a run that measured it"
         parser.add_argument(f"--{reach}", dest=reach, type=values.name_or_path, metavar="2us,25GB/s|RUN", help=meaning)
     meaning = "for recordings and logs: whether the problem or a rank's part stays the same (default: as they show)"
@@ -44,7 +42,7 @@ def execute(options: argparse.Namespace) -> None:
     from haloperf import dispatch
     from haloperf.readers import inputs
 
-    links = {reach: dispatch.link(reach, value) for reach in _REACHES if (value := getattr(options, reach))}
+    links = {reach: dispatch.link(reach, value) for reach in scenario.REACHES if (value := getattr(options, reach))}
     question = scenario.Question(
         options.inject, options.ranks, options.ranks_per_node, links, options.scaling, options.dimensions, options.gpus
     )
